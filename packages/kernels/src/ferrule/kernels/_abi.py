@@ -1,0 +1,90 @@
+"""The layout of a kernel's parameters, shared by the lowering and the launcher.
+
+A kernel's parameters are the machine scalars of its arguments (see `Type.members`), in order
+and naturally aligned. An array is its address, its shape and, unless its type is contiguous,
+its strides in bytes. A record is its address.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ferrule import types
+from ferrule.types import Type
+
+#: Compact code computes indices in 32 bits. The bound leaves room to add any two of them.
+COMPACT_LIMIT = 2**30
+MAX_PARAMETER_BYTES = 32_764
+
+ERROR_VALUES = 8
+#: What a raising thread writes: site number plus one, threadIdx, blockIdx, then one 8-byte slot
+#: per run-time argument, which holds it as an int64, a uint64 or a float64.
+ERROR_RECORD = struct.Struct(f"=i3i3i4x{ERROR_VALUES * 8}s")
+
+_CODES = {
+    "bool": "?", "int8": "b", "int16": "h", "int32": "i", "int64": "q",
+    "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q",
+    "float16": "e", "bfloat16": "H", "float32": "f", "float64": "d",
+}  # fmt: skip
+
+
+class Layout(NamedTuple):
+    """Where a kernel's parameters lie in one packed buffer."""
+
+    #: A `struct` format with one item per field, and a last one for the error record's address.
+    #: An array's item takes `array_bytes`, of which `struct` keeps what the type needs.
+    format: str
+    #: The offset of each of the kernel's parameters, of which an array has several.
+    offsets: tuple[int, ...]
+    size: int
+
+
+def fields(args: Iterable[Type]) -> Iterator[Type]:
+    """Yields the arrays and machine scalars that the arguments are made of."""
+    for type_ in args:
+        if type_.members is None or isinstance(type_, types.Array):
+            yield type_
+        else:
+            yield from fields(type_.members)
+
+
+def scalars(type_: Type) -> Iterator[Type]:
+    """Yields the machine scalars of a value."""
+    if type_.members is None:
+        yield type_
+    else:
+        for member in type_.members:
+            yield from scalars(member)
+
+
+def layout(args: Iterable[Type], raises: bool) -> Layout:
+    """Returns the layout of the parameters of a kernel with these argument types."""
+    items, offsets, size = ["="], [], 0
+    for field in [*fields(args), *[types.voidptr] * raises]:
+        is_time = isinstance(field, types.NPDatetime | types.NPTimedelta)
+        code = _CODES.get(field.name, "q" if is_time else "Q")
+        width, count = struct.calcsize("=" + code), len(list(scalars(field)))
+        padding = -size % width
+        size += padding
+        items.append("x" * padding + (f"{count * 8}s" if field.members else code))
+        offsets += range(size, size + count * width, width)
+        size += count * width
+    return Layout("".join(items), tuple(offsets), size)
+
+
+def array_bytes(address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
+    """Returns an array's parameters for a type of any layout."""
+    return struct.pack(f"=Q{2 * len(shape)}q", address, *shape, *strides)
+
+
+def is_compact_array(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Tells whether compact code may be given this array."""
+    return 0 < math.prod(shape) <= COMPACT_LIMIT and all(abs(s) < 2**31 for s in strides)
+
+
+def is_compact_launch(grid: tuple[int, int, int], block: tuple[int, int, int]) -> bool:
+    """Tells whether compact code may be launched in this shape."""
+    return grid[0] * block[0] <= COMPACT_LIMIT  # The device's own limits keep y and z below it.

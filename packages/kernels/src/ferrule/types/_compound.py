@@ -1,0 +1,152 @@
+"""Types that are built from other types."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrule.types._base import Type
+from ferrule.types._scalars import CPointer, boolean, int64
+
+
+class Tuple(Type):
+    """A tuple with one type per item. `instance_class` is the class of a named tuple."""
+
+    members: tuple[Type, ...]
+
+    @classmethod
+    def _normalize(cls, types: Iterable[Type], instance_class: Any = None) -> tuple[Any, ...]:
+        return tuple(types), instance_class
+
+    def _setup(self, types: tuple[Type, ...], instance_class: Any) -> None:
+        self.types = self.members = types
+        self.count = len(types)
+        self.instance_class = instance_class
+        self.fields: tuple[str, ...] = instance_class._fields if instance_class else ()
+        if instance_class:
+            items = (f"{field}={type_}" for field, type_ in zip(self.fields, types, strict=True))
+            self.name = f"{instance_class.__name__}({', '.join(items)})"
+        elif len(types) > 1 and len(set(types)) == 1:
+            self.name = f"UniTuple({types[0]}, {len(types)})"
+        else:
+            self.name = f"Tuple({', '.join(map(str, types))})"
+
+    @property
+    def dtype(self) -> Type:
+        """The type that all items share."""
+        if len(set(self.types)) != 1:
+            raise AttributeError(f"the items of {self} have no common type")
+        return self.types[0]
+
+    def __iter__(self) -> Iterator[Type]:
+        return iter(self.types)
+
+
+def UniTuple(dtype: Type, count: int) -> Tuple:
+    """Returns the type of a tuple of `count` items of one type."""
+    return Tuple((dtype,) * count)
+
+
+class Optional(Type):
+    """A value of `type`, or None."""
+
+    def _setup(self, type: Type) -> None:
+        self.type = type
+        self.members = (boolean, type)
+        self.name = f"Optional({type})"
+
+
+class Array(Type):
+    """An array. `layout` is "C", "F", or "A" for any strides."""
+
+    members: tuple[Type, ...]
+
+    @classmethod
+    def _normalize(
+        cls, dtype: Type, ndim: int, layout: str, readonly: bool = False, aligned: bool = True
+    ) -> tuple[Any, ...]:
+        if not isinstance(dtype, Type) or isinstance(dtype, Array):
+            raise TypeError(f"{dtype!r} is no element type; use one such as types.float32")
+        if layout not in ("C", "F", "A"):
+            raise ValueError(f"unknown array layout {layout!r}; use 'C', 'F' or 'A'")
+        if ndim == 0 or (ndim == 1 and layout == "F"):
+            layout = "C"
+        return dtype, ndim, layout, bool(readonly), bool(aligned)
+
+    def _setup(self, dtype: Type, ndim: int, layout: str, readonly: bool, aligned: bool) -> None:
+        self.dtype, self.ndim, self.layout = dtype, ndim, layout
+        self.mutable, self.aligned = not readonly, aligned
+        # Contiguous arrays carry no strides, since these follow from the shape.
+        strides = UniTuple(int64, ndim if layout == "A" else 0)
+        self.members = (CPointer(dtype), UniTuple(int64, ndim), strides)
+        notes = "readonly " * readonly + "unaligned " * (not aligned)
+        self.name = f"{notes}array({dtype}, {ndim}d, {layout})"
+
+    def copy(self, **changes: Any) -> Array:
+        """Returns this type with some of `dtype ndim layout readonly aligned` changed."""
+        names = ("dtype", "ndim", "layout", "readonly", "aligned")
+        return Array(**{**dict(zip(names, self._arguments, strict=True)), **changes})
+
+
+class NestedArray(Type):
+    """An array of fixed shape that lies inside a record."""
+
+    def _setup(self, dtype: Type, shape: tuple[int, ...]) -> None:
+        self.dtype, self.shape = dtype, shape
+        self.name = f"nestedarray({dtype}, {shape})"
+
+
+class Field(NamedTuple):
+    """One field of a record."""
+
+    type: Type
+    offset: int
+
+
+class Record(Type):
+    """An element of a structured NumPy dtype. A value refers to the element in memory."""
+
+    @classmethod
+    def _key(cls, dtype: np.dtype[Any]) -> Hashable:
+        return dtype, dtype.alignment
+
+    def _setup(self, dtype: np.dtype[Any]) -> None:
+        from ferrule.types._convert import from_dtype
+
+        assert dtype.names is not None and dtype.fields is not None
+        self.dtype, self.size, self.aligned = dtype, dtype.itemsize, dtype.isalignedstruct
+        self.fields = {
+            name: Field(from_dtype(dtype.fields[name][0]), dtype.fields[name][1])
+            for name in dtype.names
+        }
+        fields = ", ".join(f"{name!r}: {t} at {at}" for name, (t, at) in self.fields.items())
+        self.name = f"Record({fields}; {self.size} bytes, aligned to {dtype.alignment})"
+
+
+class Constant(Type):
+    """A value that is known at compilation, such as a number, a function or a dtype.
+
+    `literal` is false for a number that the compiler worked out. Numba knows only those that
+    were written down, so only they may decide a type.
+    """
+
+    members = ()
+
+    @classmethod
+    def _normalize(cls, value: Any, literal: bool = True) -> tuple[Any, ...]:
+        return value, literal
+
+    @classmethod
+    def _key(cls, value: Any, literal: bool) -> Hashable:
+        # By repr, since 0.0 equals -0.0 and NaN does not equal itself.
+        by_value = isinstance(value, int | float | complex | str | bytes | np.generic | np.dtype)
+        return type(value), repr(value) if by_value else id(value), literal
+
+    def _setup(self, value: Any, literal: bool) -> None:
+        self.value, self.literal = value, literal
+        if isinstance(value, np.ndarray):
+            self.name = f"constant array({value.dtype}, {value.shape})"
+        else:
+            self.name = f"constant {getattr(value, '__name__', None) or repr(value)}"

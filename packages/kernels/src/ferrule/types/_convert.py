@@ -1,0 +1,159 @@
+"""Between our types and NumPy's dtypes, Python's values and Numba's type objects."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import numpy as np
+
+from ferrule.types import _scalars
+from ferrule.types._base import Type
+from ferrule.types._compound import Array, NestedArray, Optional, Record, Tuple
+from ferrule.types._scalars import Boolean, CPointer, EnumMember, NPDatetime, NPTimedelta, Number
+
+_BY_NAME: dict[str, Type] = {
+    value.name: value for value in vars(_scalars).values() if isinstance(value, Number | Boolean)
+}
+_BY_CLASS: dict[type, Type] = {
+    bool: _scalars.boolean,
+    float: _scalars.float64,
+    complex: _scalars.complex128,
+    type(None): _scalars.none,
+}
+
+
+def from_dtype(dtype: Any) -> Type:
+    """Returns the type of the elements of a NumPy dtype."""
+    dtype = np.dtype(dtype)
+    if dtype.names is not None:
+        return Record(dtype)
+    if dtype.subdtype is not None:
+        return NestedArray(from_dtype(dtype.base), dtype.shape)
+    if not dtype.isnative:
+        raise TypeError(
+            f"dtype {dtype} is not in this machine's byte order; "
+            "convert it with array.astype(array.dtype.newbyteorder('='))"
+        )
+    if dtype.kind in "mM":
+        unit, count = np.datetime_data(dtype)
+        if count == 1:
+            kind = NPDatetime if dtype.kind == "M" else NPTimedelta
+            return kind("" if unit == "generic" else unit)
+    elif (found := _BY_NAME.get(dtype.name)) is not None:
+        return found
+    raise TypeError(
+        f"kernels cannot use dtype {dtype}; convert it to a bool, integer, float, complex, "
+        "datetime64, timedelta64 or structured dtype"
+    )
+
+
+def as_dtype(type_: Type) -> np.dtype[Any]:
+    """Returns the NumPy dtype whose elements have this type."""
+    type_ = as_type(type_)
+    if type_ is _scalars.bfloat16:
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise TypeError("NumPy has no bfloat16 of its own; pip install ml_dtypes") from None
+        return np.dtype(ml_dtypes.bfloat16)
+    if isinstance(type_, Number | Boolean | NPDatetime | NPTimedelta):
+        return np.dtype(type_.name)
+    if isinstance(type_, Record):
+        return type_.dtype
+    if isinstance(type_, NestedArray):
+        return np.dtype((as_dtype(type_.dtype), type_.shape))
+    if isinstance(type_, EnumMember):
+        return as_dtype(type_.dtype)
+    raise TypeError(f"{type_} has no NumPy dtype; use a number or record type")
+
+
+def array_type(dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Array:
+    """Returns the type of an array, with the tightest layout that its strides allow."""
+    dtype = np.dtype(dtype)
+    element = from_dtype(dtype)
+    if strides is None or 0 in shape:
+        return Array(element, len(shape), "C")
+    axes = list(zip(shape, strides, strict=True))
+    for layout, order in (("C", axes[::-1]), ("F", axes)):
+        expected = dtype.itemsize
+        for extent, stride in order:
+            if extent != 1 and stride != expected:
+                break
+            expected *= extent
+        else:
+            return Array(element, len(shape), layout)
+    return Array(element, len(shape), "A")
+
+
+def typeof(value: Any) -> Type:
+    """Returns the type that `value` has in a kernel."""
+    if (found := _BY_CLASS.get(type(value))) is not None:
+        return found
+    if isinstance(value, enum.Enum):
+        kinds = {typeof(member.value) for member in type(value)}
+        if len(kinds) != 1:
+            raise TypeError(f"the members of {type(value).__name__} need values of one type")
+        return EnumMember(type(value), kinds.pop())
+    if isinstance(value, np.generic):
+        return from_dtype(value.dtype)
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise TypeError(f"the integer {value} does not fit 64 bits; use a float")
+        return _scalars.int64 if value < 2**63 else _scalars.uint64
+    if isinstance(value, float | complex):
+        return _scalars.float64 if isinstance(value, float) else _scalars.complex128
+    if isinstance(value, tuple):
+        return Tuple(map(typeof, value), type(value) if hasattr(value, "_fields") else None)
+    if isinstance(value, np.ndarray):
+        return array_type(value.dtype, value.shape, value.strides)
+    if isinstance(own := getattr(value, "_numba_type_", None), Type):
+        return own
+    if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+        dtype = interface["descr"] if len(interface.get("descr", ())) > 1 else interface["typestr"]
+        return array_type(dtype, tuple(interface["shape"]), interface.get("strides"))
+    raise TypeError(
+        f"kernels cannot use a value of type {type(value).__name__}; "
+        "use a number, an array, a record, an enum member or a tuple of these"
+    )
+
+
+def as_type(spec: Any) -> Type:
+    """Returns the type that `spec` names: ours, Numba's, a NumPy dtype or a scalar class."""
+    if isinstance(spec, Type):
+        return spec
+    if any(base.__module__.startswith("numba.") for base in type(spec).__mro__):
+        return _from_numba(spec)
+    if isinstance(spec, np.dtype | type | str):
+        try:
+            dtype = np.dtype(spec)
+        except (TypeError, ValueError, SyntaxError):
+            pass
+        else:
+            return from_dtype(dtype)
+    raise TypeError(f"{spec!r} is not a type; use one such as types.float32 or types.float32[:]")
+
+
+def _from_numba(spec: Any) -> Type:
+    """Reads a Numba type by its class names, so that Numba is never imported."""
+    kinds = {base.__name__ for base in type(spec).__mro__}
+    if "NestedArray" in kinds:
+        return NestedArray(as_type(spec.dtype), tuple(spec.shape))
+    if "Array" in kinds:
+        return Array(as_type(spec.dtype), spec.ndim, spec.layout, not spec.mutable, spec.aligned)
+    if "BaseTuple" in kinds:
+        return Tuple(map(as_type, spec.types), getattr(spec, "instance_class", None))
+    if "Record" in kinds:
+        return Record(spec.dtype)
+    if "Optional" in kinds:
+        return Optional(as_type(spec.type))
+    if "CPointer" in kinds:
+        return CPointer(as_type(spec.dtype))
+    if "EnumMember" in kinds:
+        return EnumMember(spec.instance_class, as_type(spec.dtype))
+    if kinds & {"NPDatetime", "NPTimedelta"}:
+        return (NPDatetime if "NPDatetime" in kinds else NPTimedelta)(spec.unit)
+    named = {**_BY_NAME, "none": _scalars.none, "void*": _scalars.voidptr}
+    if (found := named.get(str(spec).replace("__nv_", ""))) is None:
+        raise TypeError(f"kernels cannot use Numba's type {spec}; use a number, array or tuple")
+    return found
