@@ -1,0 +1,1 @@
+"""The driver layer under the module names of `numba.cuda.cudadrv`."""
