@@ -1,0 +1,1 @@
+"""Finding and calling NVIDIA's compilers: libNVVM with libdevice, nvJitLink and NVRTC."""

@@ -1,0 +1,44 @@
+"""What the C interfaces of NVIDIA's compilers have in common."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from ferrule.kernels.errors import CompileError
+
+Target = tuple[int, int] | tuple[int, int, str]
+
+
+class ToolError(CompileError):
+    """NVVM, nvJitLink or NVRTC refused its input. The message ends with the tool's log."""
+
+
+class UnknownTargetError(ToolError):
+    """A tool does not know the compute capability."""
+
+
+def arch(cc: Target) -> str:
+    """Returns "90" for (9, 0), and "90a" for (9, 0, "a")."""
+    return "".join(map(str, cc))
+
+
+def strings(items: Sequence[str]) -> Any:
+    """Returns a C array of C strings."""
+    return (ctypes.c_char_p * len(items))(*(item.encode() for item in items))
+
+
+def fetch(library: ctypes.CDLL, getter: str, handle: ctypes.c_void_p) -> bytes:
+    """Returns the output of a pair of functions named `getter` and `getter` + "Size"."""
+    size = ctypes.c_size_t()
+    if getattr(library, getter + "Size")(handle, ctypes.byref(size)) or not size.value:
+        return b""
+    buffer = ctypes.create_string_buffer(size.value + 1)
+    getattr(library, getter)(handle, buffer)
+    return buffer.raw[:-1]
+
+
+def text(output: bytes) -> str:
+    """Returns a tool's text output without its final NUL."""
+    return output.rstrip(b"\0").decode(errors="replace")

@@ -1,0 +1,133 @@
+"""Where the toolkit's libraries are.
+
+The usual places take a few `stat` calls, so a cache hit can tell which toolkit it would use.
+cuda-pathfinder knows many more, but takes longer to import than a kernel to compile.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterator
+
+from ferrule.driver.errors import CudaSupportError
+
+_FILES = {
+    "nvvm": ("libnvvm.so.4", "nvvm64_40_0.dll"),
+    "nvJitLink": ("libnvJitLink.so.13", "libnvJitLink.so.12", "nvJitLink_130_0.dll"),
+    "nvrtc": ("libnvrtc.so.13", "libnvrtc.so.12", "nvrtc64_130_0.dll"),
+}
+_WHEELS = ("cu13", "cuda_nvcc", "nvjitlink", "cuda_nvrtc")
+_FOLDERS = ("lib", "lib64", "nvvm/lib64") if os.name == "posix" else ("bin/x86_64", "nvvm/bin")
+_ROOT_VARIABLES = ("CONDA_PREFIX", "CUDA_PATH", "CUDA_HOME")
+_SYSTEM_ROOT = "/usr/local/cuda"
+_CURE = "pip install 'ferrule-kernels[cu13]' (or [cu12]), or set CUDA_HOME to a CUDA toolkit"
+
+#: The files that this process has compiled with.
+used: set[str] = set()
+
+
+def _roots() -> Iterator[str]:
+    # A toolkit that is named is the only one, so that it can be chosen over wheels.
+    if chosen := os.environ.get("FERRULE_TOOLKIT"):
+        yield chosen
+        return
+    for folder in sys.path:
+        if os.path.isdir(vendor := os.path.join(folder, "nvidia")):
+            yield from (os.path.join(vendor, wheel) for wheel in _WHEELS)
+    yield from filter(None, map(os.environ.get, _ROOT_VARIABLES))
+    yield _SYSTEM_ROOT
+
+
+@functools.cache
+def usual_path(name: str) -> str | None:
+    """Returns the path of "nvvm", "nvJitLink" or "nvrtc", if it is in one of the usual places."""
+    for root in filter(os.path.isdir, _roots()):
+        for folder in _FOLDERS:
+            for file in _FILES[name]:
+                if os.path.isfile(path := os.path.join(root, folder, file)):
+                    return path
+    return None
+
+
+@functools.cache
+def path(name: str) -> str | None:
+    """Returns the path of "nvvm", "nvJitLink" or "nvrtc", or None if it is not installed."""
+    found = usual_path(name)
+    if found is None and not os.environ.get("FERRULE_TOOLKIT"):
+        from cuda import pathfinder
+
+        try:
+            found = pathfinder.load_nvidia_dynamic_lib(name).abs_path
+        except (RuntimeError, OSError):
+            return None
+    return found
+
+
+def _missing(what: str) -> CudaSupportError:
+    tried = ", ".join(dict.fromkeys(_roots()))
+    if os.environ.get("FERRULE_TOOLKIT"):
+        return CudaSupportError(f"{what} is not in FERRULE_TOOLKIT={tried}; correct or unset it")
+    return CudaSupportError(
+        f"{what} was not found in this Python's wheels, in {tried} or on the library path; {_CURE}"
+    )
+
+
+@functools.cache
+def load(name: str) -> ctypes.CDLL:
+    """Loads a library, or says how to install it."""
+    if (found := path(name)) is None:
+        raise _missing(f"lib{name}")
+    try:
+        library = ctypes.CDLL(found)
+    except OSError as error:
+        raise CudaSupportError(f"{found} cannot be loaded ({error}); {_CURE}") from None
+    used.add(found)
+    return library
+
+
+@functools.cache
+def preload() -> None:
+    """Starts to load the linker, which takes about as long as importing the compiler."""
+    if sys.platform == "linux" and (found := usual_path("nvJitLink")):
+        # Called as a foreign function, dlopen runs without the GIL; under CDLL it does not.
+        dlopen = getattr(ctypes.CDLL(None), "dlopen", None)
+        if dlopen is not None:
+            threading.Thread(target=dlopen, args=(os.fsencode(found), os.RTLD_NOW)).start()
+
+
+@functools.cache
+def libdevice_path() -> str:
+    """Returns the path of the libdevice that belongs to the libNVVM in use."""
+    folder = os.path.dirname(os.path.realpath(path("nvvm") or os.curdir))
+    for relative in ("../nvvm/libdevice", "../libdevice", "../../nvvm/libdevice"):
+        found = os.path.normpath(os.path.join(folder, relative, "libdevice.10.bc"))
+        if os.path.isfile(found):
+            return found
+    if os.environ.get("FERRULE_TOOLKIT"):
+        raise _missing("libdevice")
+    from cuda import pathfinder
+
+    try:
+        return str(pathfinder.find_bitcode_lib("device"))
+    except (AttributeError, RuntimeError, OSError):
+        raise _missing("libdevice") from None
+
+
+def stamp(file: str) -> tuple[str, int, int]:
+    """Returns what changes when a file is replaced."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return file, -1, -1
+    return file, status.st_size, status.st_mtime_ns
+
+
+def identity() -> tuple[object, ...]:
+    """Returns what decides which toolkit a compile would use, without loading any of it."""
+    found = [usual_path(name) for name in _FILES]
+    elsewhere = None if found[0] and found[1] else os.environ.get("LD_LIBRARY_PATH")
+    return *(stamp(file) for file in found if file), elsewhere

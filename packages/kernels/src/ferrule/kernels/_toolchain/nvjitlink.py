@@ -1,0 +1,73 @@
+"""nvJitLink: from PTX, LTO-IR and objects to a cubin."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ferrule.kernels._toolchain import find
+from ferrule.kernels._toolchain._calls import (
+    Target,
+    ToolError,
+    UnknownTargetError,
+    arch,
+    fetch,
+    strings,
+    text,
+)
+
+_KINDS = {"cubin": 1, "ptx": 2, "ltoir": 3, "fatbin": 4, "object": 5, "library": 6}
+
+
+class Input(NamedTuple):
+    """One piece of code for the linker. PTX has no final NUL."""
+
+    kind: Literal["cubin", "ptx", "ltoir", "fatbin", "object", "library"]
+    data: bytes
+    name: str
+
+
+@functools.cache
+def version() -> tuple[int, int] | None:
+    """Returns the linker's CUDA version, or None if there is no usable one."""
+    if find.path("nvJitLink") is None:
+        return None
+    # Before CUDA 12.3 there is no such function, and the others have versioned names only.
+    query = getattr(find.load("nvJitLink"), "nvJitLinkVersion", None)
+    major, minor = ctypes.c_uint(), ctypes.c_uint()
+    if query is None or query(ctypes.byref(major), ctypes.byref(minor)):
+        return None
+    return major.value, minor.value
+
+
+def link(inputs: Sequence[Input], cc: Target, flags: Sequence[str] = ()) -> tuple[bytes, str]:
+    """Returns the cubin, or with the flag "-ptx" the PTX, and the linker's notes."""
+    library = find.load("nvJitLink")
+    flags = [f"-arch=sm_{arch(cc)}", *flags]
+    if (version() or (0, 0)) >= (12, 8):
+        flags.append("-no-cache")  # Ferrule's own cache holds the result.
+    handle = ctypes.c_void_p()
+
+    def check(status: int, kind: type[ToolError] = ToolError) -> None:
+        if status:
+            log = text(fetch(library, "nvJitLinkGetErrorLog", handle)) if handle else ""
+            raise kind(f"nvJitLink {' '.join(flags)} failed with status {status}\n{log}")
+
+    try:
+        status = library.nvJitLinkCreate(ctypes.byref(handle), len(flags), strings(flags))
+        check(status, UnknownTargetError)
+        for kind, data, name in inputs:
+            size = ctypes.c_size_t(len(data) + (kind == "ptx"))  # `bytes` ends in a hidden NUL.
+            label = name.encode(errors="replace")
+            check(library.nvJitLinkAddData(handle, _KINDS[kind], data, size, label))
+        check(library.nvJitLinkComplete(handle))
+        if "-ptx" in flags:
+            output = fetch(library, "nvJitLinkGetLinkedPtx", handle).rstrip(b"\0")
+        else:
+            output = fetch(library, "nvJitLinkGetLinkedCubin", handle)
+        return output, text(fetch(library, "nvJitLinkGetInfoLog", handle))
+    finally:
+        if handle:
+            library.nvJitLinkDestroy(ctypes.byref(handle))

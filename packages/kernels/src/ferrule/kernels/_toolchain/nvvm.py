@@ -1,0 +1,66 @@
+"""libNVVM: from NVVM IR to PTX or LTO-IR."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+
+from ferrule.kernels._job import Options
+from ferrule.kernels._toolchain import find
+from ferrule.kernels._toolchain._calls import (
+    Target,
+    ToolError,
+    UnknownTargetError,
+    arch,
+    fetch,
+    strings,
+    text,
+)
+
+_INVALID_OPTION = 7
+
+
+@functools.cache
+def _libdevice() -> bytes:
+    find.used.add(path := find.libdevice_path())
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def math_flags(options: Options) -> list[str]:
+    """Returns the floating-point options, which NVVM and nvJitLink spell alike."""
+    return ["-ftz=1", "-prec-div=0", "-prec-sqrt=0", "-fma=1"] if options.fastmath else []
+
+
+def compile_ir(
+    ir: str, cc: Target, options: Options, *, libdevice: bool, lto: bool = False
+) -> bytes:
+    """Returns the PTX of a module, without a final NUL, or with `lto` its LTO-IR."""
+    library = find.load("nvvm")
+    flags = [f"-arch=compute_{arch(cc)}", f"-opt={3 if options.opt else 0}", *math_flags(options)]
+    flags += ["-gen-lto"] * lto
+    program = ctypes.c_void_p()
+
+    def check(status: int) -> None:
+        if not status:
+            return
+        log = text(fetch(library, "nvvmGetProgramLog", program))
+        if status == _INVALID_OPTION:
+            raise UnknownTargetError(
+                f"{find.path('nvvm')} does not compile for compute capability {cc}; CUDA 13 "
+                f"starts at (7, 5), and a new GPU needs a toolkit as new as itself\n{log}"
+            )
+        raise ToolError(f"libNVVM failed with status {status}\n{log}")
+
+    check(library.nvvmCreateProgram(ctypes.byref(program)))
+    try:
+        data = ir.encode()
+        check(library.nvvmAddModuleToProgram(program, data, ctypes.c_size_t(len(data)), b"kernel"))
+        if libdevice:
+            size = ctypes.c_size_t(len(_libdevice()))
+            check(library.nvvmLazyAddModuleToProgram(program, _libdevice(), size, b"libdevice"))
+        check(library.nvvmCompileProgram(program, len(flags), strings(flags)))
+        output = fetch(library, "nvvmGetCompiledResult", program)
+    finally:
+        library.nvvmDestroyProgram(ctypes.byref(program))
+    return output if lto else output.rstrip(b"\0")
