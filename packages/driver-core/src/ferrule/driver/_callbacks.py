@@ -1,0 +1,112 @@
+"""Stream callbacks, run on a Python thread.
+
+A host function on the driver's thread needs the GIL, and so hangs for good against any library
+that waits for the device with the GIL held. Here the device never waits for Python.
+"""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from .errors import CudaAPIError, CudaDriverError
+
+if TYPE_CHECKING:
+    from ._event import Event
+    from ._stream import Stream
+
+_workers: set[int] = set()
+
+
+class CallbackQueue:
+    """The callbacks of one stream. A worker thread exists while any is pending."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._queue: deque[tuple[Event, Callable[[int], object]]] = deque()
+        self._worker: threading.Thread | None = None
+        self._added = self._finished = self._last_hold = 0
+
+    @property
+    def holding(self) -> bool:
+        return self._finished < self._last_hold
+
+    @property
+    def pending(self) -> bool:
+        return self._finished < self._added and threading.current_thread() is not self._worker
+
+    def add(self, stream: Stream, callback: Callable[[int], object], hold: bool) -> None:
+        context = stream.context
+        event = context.create_event(timing=False, blocking=True)
+        with self._changed:
+            context._call(context.binding.event_record, event._raw, stream.raw_handle)
+            if self._worker is None:
+                worker = threading.Thread(
+                    target=self._work, args=(stream,), name="ferrule-callbacks", daemon=True
+                )
+                worker.start()
+                self._worker = worker
+            self._queue.append((event, callback))
+            self._added += 1
+            if hold:
+                self._last_hold = self._added
+                stream._refresh()
+
+    def wait_for_holds(self) -> None:
+        self._wait_for(self._last_hold)
+
+    def wait_for_all(self) -> None:
+        self._wait_for(self._added)
+
+    def _wait_for(self, count: int) -> None:
+        # No callback waits for one, not even on another stream: two could wait for each other.
+        if self._finished < count and threading.get_ident() not in _workers:
+            with self._changed:
+                # The timeout lets Ctrl-C through on Windows.
+                while self._finished < count:
+                    self._changed.wait(0.2)
+
+    def _work(self, stream: Stream) -> None:
+        _workers.add(threading.get_ident())
+        try:
+            while True:
+                with self._changed:
+                    if not self._queue:
+                        self._worker = None
+                        return
+                try:
+                    _run(*self._queue.popleft())
+                except BaseException as error:
+                    _report(error)
+                with self._changed:
+                    self._finished += 1
+                    stream._refresh()
+                    self._changed.notify_all()
+        finally:
+            _workers.discard(threading.get_ident())
+
+
+def _run(event: Event, callback: Callable[[int], object]) -> None:
+    context = event.context
+    status = 0
+    try:
+        context.binding.ctx_set_current(context._raw)
+        context.binding.event_synchronize(event._raw)
+    except CudaAPIError as error:
+        status = error.code
+    with suppress(CudaDriverError):
+        event.close()
+    callback(status)
+
+
+def _report(error: BaseException) -> None:
+    try:
+        warnings.warn(f"Exception in stream callback: {error!r}", RuntimeWarning, stacklevel=1)
+    except RuntimeWarning:
+        # Warnings are errors here, and the worker must live to run the other callbacks.
+        details = (type(error), error, error.__traceback__, threading.current_thread())
+        threading.excepthook(threading.ExceptHookArgs(details))

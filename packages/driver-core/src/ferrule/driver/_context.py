@@ -1,0 +1,502 @@
+"""A context, and everything that is created in one."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from . import _choice, _manager
+from ._event import Event
+from ._ipc import IpcHandle, open_memory
+from ._memory import MemoryPointer, as_memory, as_size
+from ._module import Function, Module
+from ._pool import MemoryPool
+from ._reaper import Reaper, Resource
+from ._stream import Stream
+from ._waiting import poll_on_main_thread
+from .binding import Binding
+from .enums import STREAM_LEGACY, STREAM_PER_THREAD, Limit, Status
+from .errors import ClosedError, CudaAPIError, CudaSupportError, FatalError
+from .handles import ContextHandle, as_address
+
+if TYPE_CHECKING:
+    from ._device import Device
+    from ._host_memory import ManagedMemory, MappedMemory, PinnedMemory
+
+_T = TypeVar("_T")
+_PER_THREAD = ("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "NUMBA_CUDA_PER_THREAD_DEFAULT_STREAM")
+
+contexts: dict[int, Context] = {}
+sole_context: list[Context | None] = [None]
+"""The one context of a process with one device, where nobody need ask which is current."""
+
+_hook_threads: set[int] = set()
+
+
+class Context:
+    """A CUDA context. `with context:` makes it current for the block.
+
+    `Context(device, handle)` returns the one object that stands for a handle. Ferrule retains a
+    primary context; any other stays the property of whoever created it.
+
+    Attributes:
+        device: the `Device`.
+        handle: the `ContextHandle`.
+        binding: the `Binding` underneath.
+        pool: Ferrule's own `MemoryPool`, which is the memory manager unless a plugin is set.
+        default_stream: where work goes when no stream is named. A reset replaces it.
+        closed: whether `close()` was called.
+    """
+
+    device: Device
+    handle: ContextHandle
+    binding: Binding
+    pool: MemoryPool
+    default_stream: Stream
+    closed: bool
+    deallocations: Any
+    _raw: int
+    _id: int
+    _primary: bool
+    _retained: bool
+    _resources: dict[Resource, bool]
+    _fence_events: set[int]
+    _memory_manager: _manager.BaseCUDAMemoryManager
+
+    def __new__(cls, device: Device | int, handle: Any) -> Context:
+        from ._device import Device
+
+        raw = as_address(handle)
+        binding = _choice.started_binding()
+        with _choice.lock:
+            if (known := contexts.get(raw)) is not None:
+                if known._primary or known._id == binding.ctx_get_id(raw):
+                    return known
+                known.close()  # Its creator destroyed it, and the handle has been used again.
+            owner = Device(device)
+            was_open = owner.primary_context is not None
+            primary = owner.get_primary_context()
+            if primary._raw == raw:
+                return primary
+            if not was_open:
+                primary.close()
+            if raw == 0:
+                raise ValueError("a context's handle cannot be null; use current_context()")
+            return cls._open(owner, raw, primary=False)
+
+    @classmethod
+    def _open(cls, device: Device, raw: int, primary: bool) -> Context:
+        self = object.__new__(cls)
+        self.device, self.handle, self._raw = device, ContextHandle(raw), raw
+        self.binding = _choice.started_binding()
+        self._id = self.binding.ctx_get_id(raw)
+        self._primary = self._retained = primary
+        self.closed = False
+        self._resources = {}
+        self._fence_events = set()
+        self._begin()
+        self.pool = MemoryPool(context=self)
+        self.deallocations = self.pool.deallocations
+        self.memory_manager = _manager.create_plugin(self) or self.pool
+        alone = primary and not contexts and self.binding.device_get_count() == 1
+        contexts[raw] = self
+        sole_context[0] = self if alone else None
+        return self
+
+    def _begin(self) -> None:
+        self._reaper = Reaper(self)
+        self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+        self._wait_hooks: list[Callable[[], object]] = []
+        self._reset_hooks: list[Callable[[], object]] = []
+        self._legacy = Stream._wrap(self, STREAM_LEGACY)
+        self._per_thread = Stream._wrap(self, STREAM_PER_THREAD)
+        self.default_stream = self._per_thread if _choice.flag(*_PER_THREAD) else self._legacy
+
+    def __repr__(self) -> str:
+        state = "closed " if self.closed else ""
+        return f"<{state}CUDA context {self._raw:#x} of device {self.device.id}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Context belongs to one process; send the device's number instead")
+
+    def _check(self) -> None:
+        if self.closed:
+            raise ClosedError(f"this context {self._reaper.closed}; use current_context()")
+
+    def _call(self, function: Callable[..., _T], *args: Any) -> _T:
+        """Make a binding call in this context, and leave the thread's own as it was."""
+        binding = self.binding
+        if binding.ctx_get_current() == self._raw:
+            return function(*args)
+        binding.ctx_push_current(self._raw)
+        try:
+            return function(*args)
+        finally:
+            binding.ctx_pop_current()
+
+    def _checked_call(self, function: Callable[..., _T], *args: Any) -> _T:
+        self._check()
+        return self._call(function, *args)
+
+    def _live_streams(self) -> list[Stream]:
+        return [s for ref in self._streams.valuerefs() if (s := ref()) is not None]
+
+    # Being current
+
+    def push(self) -> None:
+        """Make this context current on the calling thread, until `pop`."""
+        self._check()
+        self.binding.ctx_push_current(self._raw)
+
+    def pop(self) -> None:
+        """Undo `push`."""
+        if self.binding.ctx_get_current() != self._raw:
+            raise RuntimeError(f"{self!r} is not current on this thread, so it cannot be popped")
+        self.binding.ctx_pop_current()
+
+    def __enter__(self) -> Context:
+        self.push()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.binding.ctx_pop_current()
+
+    # Waiting
+
+    def synchronize(self) -> None:
+        """Wait for all work in the context, callbacks included."""
+        self._check()
+        streams = self._live_streams()
+        for stream in streams:
+            stream._refuse_capture("cuCtxSynchronize", "waiting for the device")
+        for stream in streams:
+            stream._wait_for_callbacks()
+        self._wait_for_device(streams)
+        self._after_wait()
+
+    def _wait_for_device(self, streams: list[Stream] | None = None) -> None:
+        reaper = self._reaper
+        items = [] if reaper.pauses else reaper.take_all()
+        try:
+            self._call(self._poll_and_wait, self._live_streams() if streams is None else streams)
+        except BaseException:
+            reaper.parked.extend(items)
+            raise
+        if items:
+            reaper.run(items)
+
+    def _poll_and_wait(self, streams: list[Stream]) -> None:
+        # The driver cannot query a context. The legacy stream stands for all blocking streams.
+        for stream in streams:
+            if stream._polled and not stream.closed:
+                poll_on_main_thread(self.binding.stream_query, stream.raw_handle)
+        self.binding.ctx_synchronize()
+
+    def _after_wait(self) -> None:
+        reaper = self._reaper
+        if reaper.dropped or reaper.fenced:
+            reaper.collect()
+        self.pool._shed()
+        if self._wait_hooks and (thread := threading.get_ident()) not in _hook_threads:
+            _hook_threads.add(thread)
+            try:
+                for hook in self._wait_hooks[:]:
+                    hook()
+            finally:
+                _hook_threads.discard(thread)
+
+    def add_wait_hook(self, hook: Callable[[], object]) -> None:
+        """Call `hook()` after every successful host wait in this context, until a reset.
+
+        What it raises comes out of the wait. Waits made by a hook run no hooks.
+        """
+        self._wait_hooks.append(hook)
+
+    def add_reset_hook(self, hook: Callable[[], object]) -> None:
+        """Call `hook()` once, when the next reset or close has invalidated the context's objects."""
+        self._reset_hooks.append(hook)
+
+    # Memory
+
+    @property
+    def memory_manager(self) -> _manager.BaseCUDAMemoryManager:
+        """What allocates this context's memory: `pool`, or a plugin."""
+        return self._memory_manager
+
+    @memory_manager.setter
+    def memory_manager(self, manager: _manager.BaseCUDAMemoryManager) -> None:
+        self._call(manager.initialize)
+        self._memory_manager = manager
+        self.__dict__.pop("memalloc", None)
+        if manager is self.pool:
+            self.__dict__["memalloc"] = manager.memalloc  # One frame less on the hot path.
+
+    def memalloc(self, bytesize: int) -> MemoryPointer:
+        """Allocate device memory. It is freed when the last reference to it goes."""
+        self._check()
+        if (size := as_size(bytesize)) == 0:
+            return MemoryPointer(self, 0, 0)
+        return self._allocate(self._memory_manager.memalloc, size)
+
+    def _allocate(self, allocate: Callable[..., _T], *args: Any) -> _T:
+        self._check()
+        self._reaper.collect()
+        if self._reaper.crowded:
+            self._reaper.drain()
+        try:
+            return self._call(allocate, *args)
+        except MemoryError:
+            self.pool._reclaim()
+        return self._call(allocate, *args)
+
+    def memallocmanaged(self, bytesize: int, attach_global: bool = True) -> ManagedMemory:
+        """Allocate managed memory, which both the host and devices can address."""
+        manager = self._memory_manager
+        allocate = getattr(manager, "memallocmanaged", self.pool.memallocmanaged)
+        return self._allocate(allocate, as_size(bytesize), attach_global)
+
+    def memhostalloc(
+        self, bytesize: int, mapped: bool = False, portable: bool = False, wc: bool = False
+    ) -> PinnedMemory | MappedMemory:
+        """Allocate pinned host memory: `mapped` for kernels to address, `wc` write-combined."""
+        allocate = self._memory_manager.memhostalloc
+        return self._allocate(allocate, as_size(bytesize), mapped, portable, wc)
+
+    def mempin(
+        self, owner: object, pointer: Any, size: int, mapped: bool = False
+    ) -> PinnedMemory | MappedMemory:
+        """Pin `size` bytes of `owner`'s host memory until the result is closed or dropped."""
+        pin = self._memory_manager.mempin
+        return self._allocate(pin, owner, as_address(pointer), as_size(size), mapped)
+
+    def get_memory_info(self) -> _manager.MemoryInfo:
+        """Return the free and total bytes of the device. Cached blocks count as not free."""
+        return self._checked_call(self._memory_manager.get_memory_info)
+
+    @contextmanager
+    def defer_cleanup(self) -> Iterator[None]:
+        """Free nothing inside the block, since freeing can wait for the device."""
+        with self._memory_manager.defer_cleanup(), self._reaper.paused():
+            yield
+
+    def get_ipc_handle(self, memory: Any) -> IpcHandle:
+        """Return a picklable handle by which another process opens `memory`."""
+        return self._checked_call(self._memory_manager.get_ipc_handle, as_memory(memory, self))
+
+    def open_ipc_handle(self, handle: Any, size: int) -> MemoryPointer:
+        """Open the first `size` bytes of the allocation behind the 64 bytes of an IPC handle."""
+        return open_memory(self, handle, 0, size)
+
+    # Peers and limits
+
+    def can_access_peer(self, peer_device: Device | int) -> bool:
+        """Return whether `enable_peer_access` can succeed for a context on `peer_device`."""
+        return self.device.can_access_peer(peer_device)
+
+    def enable_peer_access(self, peer_context: Any, flags: int = 0) -> None:
+        """Let this context's kernels address the memory of a peer. Asking twice is harmless."""
+        if flags:
+            raise ValueError(f"flags must be 0, not {flags!r}")
+        enable = self.binding.ctx_enable_peer_access
+        self._set_peer_access(enable, peer_context, Status.PEER_ACCESS_ALREADY_ENABLED)
+
+    def disable_peer_access(self, peer_context: Any) -> None:
+        """Undo `enable_peer_access`."""
+        disable = self.binding.ctx_disable_peer_access
+        self._set_peer_access(disable, peer_context, Status.PEER_ACCESS_NOT_ENABLED)
+
+    def _set_peer_access(self, change: Callable[[int], None], peer: Any, harmless: int) -> None:
+        raw = as_address(getattr(peer, "handle", peer))
+        try:
+            if raw != self._raw:
+                self._checked_call(change, raw)
+        except CudaAPIError as error:
+            if error.code != harmless:
+                raise
+
+    def get_limit(self, limit: Limit) -> int:
+        """Return a limit, such as the size of the buffer for device printf."""
+        return self._checked_call(self.binding.ctx_get_limit, Limit(limit))
+
+    def set_limit(self, limit: Limit, value: int) -> None:
+        """Set a limit."""
+        self._checked_call(self.binding.ctx_set_limit, Limit(limit), as_size(value))
+
+    # Streams and events
+
+    def get_default_stream(self) -> Stream:
+        """Return the legacy stream, or the per-thread one if the environment asks for that."""
+        self._check()
+        return self.default_stream
+
+    def get_legacy_default_stream(self) -> Stream:
+        """Return the stream that waits for, and is waited for by, all blocking streams."""
+        self._check()
+        return self._legacy
+
+    def get_per_thread_default_stream(self) -> Stream:
+        """Return the stream that stands for a different queue on each thread."""
+        self._check()
+        return self._per_thread
+
+    def get_stream_priority_range(self) -> tuple[int, int]:
+        """Return the (least, greatest) stream priority. Lower numbers run sooner."""
+        return self._checked_call(self.binding.ctx_get_stream_priority_range)
+
+    def create_stream(self, *, non_blocking: bool = False, priority: int = 0) -> Stream:
+        """Create a stream. A `non_blocking` one is not ordered against the legacy stream."""
+        return Stream._create(self, non_blocking, priority)
+
+    def create_external_stream(self, ptr: Any, owner: object = None) -> Stream:
+        """Wrap another library's stream handle. `owner`, if given, is what keeps it valid."""
+        self._check()
+        return Stream._external(self, as_address(ptr), owner)
+
+    def create_event(
+        self, timing: bool = True, *, blocking: bool = False, interprocess: bool = False
+    ) -> Event:
+        """Create an event. Waits for a `blocking` one sleep; `interprocess` rules out timing."""
+        return Event._create(self, timing, blocking, interprocess)
+
+    # Modules
+
+    def create_module_ptx(self, ptx: str | bytes) -> Module:
+        """Compile and load PTX."""
+        return Module(self, ptx)
+
+    def create_module_image(self, image: str | bytes) -> Module:
+        """Load a cubin, a fatbin or PTX; or NVVM IR, if that is the device's `code_format`."""
+        return Module(self, image)
+
+    def unload_module(self, module: Module) -> None:
+        """Same as `module.close()`."""
+        module.close()
+
+    def get_active_blocks_per_multiprocessor(
+        self, func: Function, blocksize: int, memsize: int, flags: int | None = None
+    ) -> int:
+        """Numba's spelling of `Function.max_active_blocks`."""
+        return func.max_active_blocks(blocksize, memsize, flags or 0)
+
+    def get_max_potential_block_size(
+        self,
+        func: Function,
+        b2d_func: Callable[[int], int] | int | None,
+        memsize: int,
+        blocksizelimit: int,
+        flags: int | None = None,
+    ) -> tuple[int, int]:
+        """Numba's spelling of `Function.max_potential_block_size`."""
+        shared = b2d_func if callable(b2d_func) else memsize
+        return func.max_potential_block_size(shared, blocksizelimit, flags or 0)
+
+    # The end
+
+    def reset(self) -> None:
+        """Free every object that Ferrule made here. Other libraries' objects are untouched.
+
+        The context stays usable, and using one of the old objects raises `ClosedError`.
+        """
+        self._check()
+        try:
+            self._end("belongs to a context that was reset")
+        finally:
+            if self._reaper.closed:
+                self._begin()
+                self.pool._forget()
+        self._call(self._memory_manager.initialize)
+
+    def close(self) -> None:
+        """Reset the context and let go of it. `current_context()` then makes a new object."""
+        if not self.closed:
+            try:
+                self._end("was closed by close()")
+            finally:
+                if self._reaper.closed:
+                    self._unregister()
+        self._release_leftovers()
+        self._release_if_unused()
+
+    def _unregister(self) -> None:
+        with _choice.lock:
+            self.closed = True
+            self.pool._forget()
+            contexts.pop(self._raw, None)
+            sole_context[0] = None
+            if self._primary:
+                self.device.primary_context = None
+
+    def _exists(self) -> bool:
+        try:
+            return self.binding.ctx_get_id(self._raw) == self._id
+        except FatalError:
+            return True
+        except CudaAPIError as error:
+            if error.code in (Status.CONTEXT_IS_DESTROYED, Status.INVALID_CONTEXT):
+                return False
+            raise
+
+    def _end(self, reason: str) -> None:
+        reaper = self._reaper
+        exists = self._exists()
+        if exists:
+            for stream in self._live_streams():
+                stream._refuse_capture("cuCtxSynchronize", "resetting the context")
+                stream._wait_for_callbacks()
+            with suppress(FatalError):
+                self._wait_for_device()
+                reaper.drain()
+            self._call(self._memory_manager.reset)
+        else:
+            # Another library destroyed the context, and our handles may now be its own.
+            self._resources.clear()
+        reaper.closed = reason
+        for stream in self._live_streams():
+            stream._refresh()
+        self._fence_events.clear()
+        try:
+            for hook in self._reset_hooks:
+                hook()
+        finally:
+            self._release_leftovers()
+
+    def _release_leftovers(self) -> None:
+        for resource in list(self._resources):
+            if not resource.outlives_reset:
+                resource.release()
+
+    def _release_if_unused(self) -> None:
+        # Host arrays over pinned or managed memory would dangle if the context went first.
+        with _choice.lock:
+            if self._retained and not self._resources:
+                self.binding.primary_ctx_release(self.device._handle)
+                self._retained = False
+
+
+class _ForkedBinding:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise CudaSupportError(_choice.FORKED)
+
+
+def _after_fork() -> None:
+    for context in contexts.values():
+        context.binding = _ForkedBinding()  # type: ignore[assignment]
+        context._resources.clear()
+        context._reaper.closed = (
+            "belongs to the parent of this forked process (start the child with "
+            "multiprocessing.get_context('spawn'))"
+        )
+        context.closed, context._retained = True, False
+        context.pool._forget()
+        for stream in context._live_streams():
+            stream.attention = True
+    contexts.clear()
+    sole_context[0] = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,225 @@
+"""Copies and fills.
+
+With a stream they are asynchronous. Without one they return when the data has arrived.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ._host_memory import HostMemory, host_range
+from ._memory import MemoryPointer, as_memory, as_size, is_device_memory
+from ._stream import Stream, StreamLike, is_stream_given, resolve_stream
+from ._waiting import poll_on_main_thread
+from .enums import MemoryType
+from .handles import DevicePointer, as_address
+
+
+def _device(obj: Any, size: int, role: str) -> MemoryPointer:
+    memory = as_memory(obj)
+    memory._check()
+    if size > memory.size:
+        raise ValueError(f"{size} bytes do not fit the {role}, which has {memory.size}")
+    return memory
+
+
+def _host(obj: Any, size: int, role: str) -> int:
+    if type(obj) is int:
+        return as_address(obj)
+    address, length = host_range(obj, writable=role == "destination")
+    if size > length:
+        raise ValueError(f"{size} bytes do not fit the {role}, which has {length}")
+    return address
+
+
+def _submit(
+    target: Stream,
+    wait: bool,
+    memories: tuple[MemoryPointer, ...],
+    host: object,
+    call: Callable[..., None],
+    *args: int,
+) -> None:
+    """Make `call(*args, stream)`, and see that what it uses lives long enough."""
+    if isinstance(host, HostMemory):
+        memories, host = (*memories, host), None
+    if target.attention:
+        if wait:
+            target._refuse_capture("cuStreamSynchronize", "a copy without stream=, which waits,")
+        target.prepare(*memories, host)
+    context = target.context
+    if wait:
+        try:
+            context._call(_call_and_wait, target, call, args)
+        except BaseException:
+            context._reaper.parked.append(((), id, (memories, host)))  # It may still be running.
+            raise
+        context._after_wait()
+        return
+    for memory in memories:
+        if memory.last_stream is not target:
+            memory.used_on(target)
+    context._call(call, *args, target.raw_handle)
+    if host is not None and type(host) is not int:
+        target.keep_alive(host)
+
+
+def _call_and_wait(target: Stream, call: Callable[..., None], args: tuple[int, ...]) -> None:
+    binding, raw = target.context.binding, target.raw_handle
+    # Before the copy, since one of pageable memory blocks inside the driver.
+    poll_on_main_thread(binding.stream_query, raw)
+    call(*args, raw)
+    binding.stream_synchronize(raw)
+
+
+def _where(stream: StreamLike, memory: MemoryPointer, wait: bool | None) -> tuple[Stream, bool]:
+    target = resolve_stream(stream, memory.context)
+    return target, not is_stream_given(stream) if wait is None else wait
+
+
+def host_to_device(
+    dst: Any, src: Any, size: int, stream: StreamLike = 0, *, wait: bool | None = None
+) -> None:
+    """Copy `size` bytes from a contiguous host buffer, or a host address, to device memory.
+
+    Without a stream the copy has finished on return; `wait` overrides that either way. An
+    asynchronous copy keeps the buffer alive, but cannot do that for a bare address.
+    """
+    size = as_size(size)
+    memory, address = _device(dst, size, "destination"), _host(src, size, "source")
+    target, wait = _where(stream, memory, wait)
+    if size:
+        copy = target.context.binding.memcpy_htod
+        _submit(target, wait, (memory,), src, copy, memory.address, address, size)
+
+
+def device_to_host(
+    dst: Any, src: Any, size: int, stream: StreamLike = 0, *, wait: bool | None = None
+) -> None:
+    """Copy `size` bytes from device memory to the host. See `host_to_device`."""
+    size = as_size(size)
+    memory, address = _device(src, size, "source"), _host(dst, size, "destination")
+    target, wait = _where(stream, memory, wait)
+    if size:
+        copy = target.context.binding.memcpy_dtoh
+        _submit(target, wait, (memory,), dst, copy, address, memory.address, size)
+
+
+def device_to_device(
+    dst: Any, src: Any, size: int, stream: StreamLike = 0, *, wait: bool | None = None
+) -> None:
+    """Copy `size` bytes within a device or between two. The ranges must not overlap."""
+    size = as_size(size)
+    to, source = _device(dst, size, "destination"), _device(src, size, "source")
+    target, wait = _where(stream, to, wait)
+    if size == 0 or to.address == source.address:
+        return
+    if abs(to.address - source.address) < size:
+        raise ValueError("the source and the destination overlap; copy through a third buffer")
+    binding, both = target.context.binding, (to, source)
+    if to.context is source.context:
+        _submit(target, wait, both, None, binding.memcpy_dtod, to.address, source.address, size)
+        return
+    if not is_stream_given(stream):
+        # One device's default stream is not ordered against the other's.
+        for memory in both:
+            if memory.context is not target.context:
+                target.wait_stream(memory.context.default_stream)
+    ends = (to.address, to.context._raw, source.address, source.context._raw)
+    _submit(target, wait, both, None, binding.memcpy_peer, *ends, size)
+
+
+def _span(pitch: int, width: int, height: int) -> int:
+    if pitch < width:
+        raise ValueError(f"a pitch of {pitch} bytes is less than a row of {width}")
+    return (height - 1) * pitch + width if width and height else 0
+
+
+def copy_2d(
+    dst: Any,
+    dst_pitch: int,
+    src: Any,
+    src_pitch: int,
+    width: int,
+    height: int,
+    stream: StreamLike = 0,
+    *,
+    wait: bool | None = None,
+) -> None:
+    """Copy `height` rows of `width` bytes, whose starts are a pitch apart.
+
+    One side is device memory; the other is device memory, a host buffer or a host address.
+    """
+    width, height = as_size(width, "the width"), as_size(height, "the height")
+    memories: tuple[MemoryPointer, ...] = ()
+    host = None
+    args: list[int] = []
+    for obj, pitch, role in ((dst, dst_pitch, "destination"), (src, src_pitch, "source")):
+        pitch = as_size(pitch, "a pitch")
+        span = _span(pitch, width, height)
+        if is_device_memory(obj) or isinstance(obj, DevicePointer):
+            memories += (_device(obj, span, role),)
+            args += (memories[-1].address, pitch, MemoryType.DEVICE)
+        else:
+            host = obj
+            args += (_host(obj, span, role), pitch, MemoryType.HOST)
+    if not memories:
+        raise TypeError("neither the source nor the destination is device memory")
+    target, wait = _where(stream, memories[0], wait)
+    if width and height:
+        copy = target.context.binding.memcpy_2d
+        _submit(target, wait, memories, host, copy, *args, width, height)
+
+
+def _fill_value(value: int, item_size: int, *multiples: int) -> int:
+    if item_size not in (1, 2, 4):
+        raise ValueError(f"item_size must be 1, 2 or 4, not {item_size!r}")
+    if any(number % item_size for number in multiples):
+        raise ValueError(f"the address, size and pitch must be multiples of {item_size}")
+    limit = 1 << 8 * item_size
+    if not -limit // 2 <= operator.index(value) < limit:
+        raise ValueError(f"{value} does not fit in {8 * item_size} bits")
+    return operator.index(value) % limit
+
+
+def device_memset(
+    dst: Any,
+    val: int,
+    size: int,
+    stream: StreamLike = 0,
+    *,
+    item_size: int = 1,
+    wait: bool | None = None,
+) -> None:
+    """Fill `size` bytes with `val`, an integer of `item_size` bytes (1, 2 or 4)."""
+    size = as_size(size)
+    memory = _device(dst, size, "destination")
+    value = _fill_value(val, item_size, memory.address, size)
+    target, wait = _where(stream, memory, wait)
+    if size:
+        args = (memory.address, value, item_size, size // item_size)
+        _submit(target, wait, (memory,), None, target.context.binding.memset, *args)
+
+
+def device_memset_2d(
+    dst: Any,
+    pitch: int,
+    val: int,
+    width: int,
+    height: int,
+    stream: StreamLike = 0,
+    *,
+    item_size: int = 1,
+    wait: bool | None = None,
+) -> None:
+    """Fill `height` rows of `width` bytes, whose starts are `pitch` apart. See `device_memset`."""
+    width, height = as_size(width, "the width"), as_size(height, "the height")
+    pitch = as_size(pitch, "a pitch")
+    memory = _device(dst, _span(pitch, width, height), "destination")
+    value = _fill_value(val, item_size, memory.address, width, pitch)
+    target, wait = _where(stream, memory, wait)
+    if width and height:
+        args = (memory.address, pitch, value, item_size, width // item_size, height)
+        _submit(target, wait, (memory,), None, target.context.binding.memset_2d, *args)

@@ -1,0 +1,237 @@
+"""Frees what was dropped, in its own context, once the streams that used it are past that use."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from .enums import STREAM_LEGACY, STREAM_PER_THREAD, CaptureMode, EventFlags
+from .errors import CudaAPIError, FatalError
+
+if TYPE_CHECKING:
+    from ._context import Context
+    from ._stream import Stream
+
+# (the streams to wait for, or None for the whole context; what to call then; its argument)
+Item = tuple["Collection[Stream] | None", Callable[[Any], object], Any]
+_Fence = tuple["Context", int]
+
+_POLL_BACKLOG = 8
+_MOST_PARKED = 1024
+
+
+class Resource:
+    """One driver object that is destroyed exactly once, by its owner or by a context reset."""
+
+    __slots__ = ("context", "destroy", "handle", "kind", "outlives_reset")
+
+    def __init__(
+        self,
+        context: Context,
+        kind: str,
+        handle: int,
+        destroy: Callable[[int], None],
+        outlives_reset: bool = False,
+    ) -> None:
+        self.context = context
+        self.kind = kind
+        self.handle = handle
+        self.destroy = destroy
+        self.outlives_reset = outlives_reset
+        context._resources[self] = True
+
+    def release(self) -> None:
+        context = self.context
+        if not context._resources.pop(self, False):
+            return
+        try:
+            context._call(self.destroy, self.handle)
+        except FatalError:
+            pass  # Nothing can be freed any more, and the next call reports the error.
+        except CudaAPIError:
+            context._resources[self] = True
+            raise
+        if context.closed:
+            context._release_if_unused()
+
+
+class Reaper:
+    """The finalizer queue of a context from one reset to the next.
+
+    Finalizers append to `dropped` and do nothing else, since they run on any thread at any
+    moment. Objects hold their reaper, so `closed` also tells them about a reset.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.closed = ""  # Why, once it is.
+        self.dropped: deque[Item] = deque()
+        # By set of streams and in order, so that polling stops at the first unfinished batch.
+        self.fenced: dict[frozenset[int], deque[tuple[list[_Fence], list[Item]]]] = {}
+        # These wait for the next synchronisation of the whole context.
+        self.parked: list[Item] = []
+        self.pauses = 0
+        self.failing = False
+        self._spare_events: list[int] = []
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            self.pauses += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.pauses -= 1
+
+    @contextmanager
+    def relaxed(self) -> Iterator[None]:
+        """Let this thread allocate and query while another library captures a graph."""
+        exchange = self.context.binding.thread_exchange_capture_mode
+        previous = self.context._call(exchange, CaptureMode.RELAXED)
+        try:
+            yield
+        finally:
+            self.context._call(exchange, previous)
+
+    def keep(self, stream: Stream, value: object) -> None:
+        """Hold `value` until `stream` is past this point."""
+        item: Item = ((), id, value)
+        try:
+            fence = self._record(stream.raw_handle)
+        except CudaAPIError:
+            self.parked.append(item)
+            raise
+        with self._lock:
+            queue = self.fenced.setdefault(frozenset((stream.raw_handle,)), deque())
+            queue.append(([fence], [item]))
+        if len(queue) % _POLL_BACKLOG == 0:
+            self.collect()
+
+    def collect(self) -> None:
+        """Free what can be freed now. A failed call is tried again by the next collection."""
+        if self.pauses or self.closed or not (self.dropped or self.fenced):
+            return
+        ready: list[Item] = []
+        try:
+            with self.relaxed():
+                try:
+                    with self._lock:
+                        self._take_finished(ready)
+                        self._fence_dropped(ready)
+                finally:
+                    self.run(ready)
+        except CudaAPIError:
+            self.failing = True
+        else:
+            self.failing = False
+
+    def run(self, items: list[Item]) -> None:
+        """Finish items whose streams are known to be done."""
+        items.reverse()
+        try:
+            while items:
+                _, action, argument = items.pop()
+                try:
+                    action(argument)
+                except CudaAPIError:
+                    self.parked.append(((), action, argument))
+        finally:
+            self.parked.extend(items)
+
+    def take_all(self) -> list[Item]:
+        """Remove and return what only a wait for the whole context is sure to make ready."""
+        with self._lock:
+            items = self.parked[:]
+            del self.parked[: len(items)]
+            for _ in range(len(self.dropped)):
+                item = self.dropped.popleft()
+                local = all(stream.context is self.context for stream in item[0] or ())
+                (items if local else self.dropped).append(item)
+        return items
+
+    def drain(self) -> None:
+        """Wait for the device and free everything that was dropped."""
+        # Freeing one thing can drop another, as when a graph holds arrays.
+        for _ in range(4):
+            self.collect()
+            if self.pauses or self.closed or not (self.dropped or self.fenced or self.parked):
+                return
+            for queue in list(self.fenced.values()):
+                for fences, _items in list(queue):
+                    for context in {context for context, _ in fences} - {self.context}:
+                        if not context.closed:
+                            context._wait_for_device()
+            self.context._wait_for_device()
+
+    @property
+    def crowded(self) -> bool:
+        return len(self.parked) > _MOST_PARKED
+
+    def _take_finished(self, ready: list[Item]) -> None:
+        for key, queue in list(self.fenced.items()):
+            while queue and self._passed(queue[0][0]):
+                ready += queue.popleft()[1]
+            if not queue:
+                self.fenced.pop(key, None)
+
+    def _passed(self, fences: list[_Fence]) -> bool:
+        while fences:
+            context, event = fences[-1]
+            reaper = context._reaper
+            # A reset of that context has waited for the event, and destroyed it.
+            if event in context._fence_events:
+                if not context._call(context.binding.event_query, event):
+                    return False
+                reaper._spare_events.append(event)
+            fences.pop()
+        return True
+
+    def _fence_dropped(self, ready: list[Item]) -> None:
+        groups: dict[frozenset[Stream], list[Item]] = {}
+        while self.dropped:
+            item = self.dropped.popleft()
+            streams = item[0]
+            # Another library may have destroyed a stream that we know only by its handle.
+            if streams is None or any(stream._borrowed for stream in streams):
+                self.parked.append(item)
+            else:
+                groups.setdefault(frozenset(streams), []).append(item)
+        try:
+            for group in list(groups):
+                if any(stream._is_capturing() for stream in group):
+                    continue
+                busy = [stream for stream in group if not stream._is_idle()]
+                if busy:
+                    fences = [s.context._reaper._record(covering_handle(s)) for s in busy]
+                    key = frozenset(stream.raw_handle for stream in busy)
+                    self.fenced.setdefault(key, deque()).append((fences, groups.pop(group)))
+                else:
+                    ready += groups.pop(group)
+        finally:
+            for items in groups.values():
+                self.dropped.extend(items)
+
+    def _record(self, stream: int) -> _Fence:
+        context, binding = self.context, self.context.binding
+        try:
+            event = self._spare_events.pop()
+        except IndexError:
+            event = context._call(binding.event_create, EventFlags.DISABLE_TIMING)
+            Resource(context, "fence", event, binding.event_destroy)
+            context._fence_events.add(event)
+        try:
+            context._call(binding.event_record, event, stream)
+        except CudaAPIError:
+            self._spare_events.append(event)
+            raise
+        return context, event
+
+
+def covering_handle(stream: Stream) -> int:
+    """Return a handle that, on any thread, comes after the work of `stream`."""
+    return STREAM_LEGACY if stream.raw_handle == STREAM_PER_THREAD else stream.raw_handle

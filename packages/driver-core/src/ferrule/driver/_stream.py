@@ -1,0 +1,421 @@
+"""Streams, and the one rule that turns a `stream=` argument into one."""
+
+from __future__ import annotations
+
+import operator
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
+
+from ._callbacks import CallbackQueue
+from ._reaper import Reaper, Resource, covering_handle
+from ._waiting import poll_on_main_thread
+from .enums import STREAM_LEGACY, STREAM_PER_THREAD, Status, StreamFlags
+from .errors import CaptureError, ClosedError, CudaAPIError
+from .handles import StreamHandle, as_address
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from ._context import Context
+    from ._event import Event
+    from ._graph import Graph
+
+
+class SupportsStream(Protocol):
+    """Any library's stream."""
+
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+StreamLike: TypeAlias = SupportsStream | int | None
+
+scoped_stream: ContextVar[Stream | None] = ContextVar("scoped_stream", default=None)
+"""`scoped_stream.get()` is the stream of the innermost `with stream:`, or None."""
+
+_outer_scopes: ContextVar[tuple[Stream | None, ...]] = ContextVar("outer_scopes", default=())
+_by_handle: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+_state_lock = threading.RLock()
+
+
+class Stream:
+    """A queue of work on a device. Inside `with stream:`, work that names no stream goes here.
+
+    Attributes:
+        context: the `Context`.
+        raw_handle: the handle as an int, never 0.
+        external: whether another library owns the stream.
+        attention: true when a submission must call `prepare` first.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_borrowed",
+        "_callbacks",
+        "_closed",
+        "_graph",
+        "_owner",
+        "_polled",
+        "_reaper",
+        "_resource",
+        "_twin",
+        "attention",
+        "context",
+        "external",
+        "raw_handle",
+    )
+
+    context: Context
+    raw_handle: int
+    external: bool
+    attention: bool
+    _borrowed: bool  # Known by a bare handle, which is only safe to use when the user passes it.
+    _polled: bool  # Not covered by a query of the legacy stream.
+    _closed: bool
+    _owner: object
+    _reaper: Reaper
+    _resource: Resource | None
+    _callbacks: CallbackQueue | None
+    _graph: Graph | None
+    _twin: Stream | None  # An older object for the same handle, which has the shared state.
+
+    def __init__(self) -> None:
+        self._resource = None
+        raise TypeError("make a Stream with stream() or external_stream(handle)")
+
+    @classmethod
+    def _wrap(cls, context: Context, raw: int) -> Stream:
+        self = cls.__new__(cls)
+        self._resource = self._callbacks = self._graph = self._twin = self._owner = None
+        self.context, self._reaper, self.raw_handle = context, context._reaper, raw
+        self.external = self.attention = self._borrowed = self._closed = False
+        self._polled = raw == STREAM_LEGACY
+        context._streams[id(self)] = self
+        return self
+
+    @classmethod
+    def _create(cls, context: Context, non_blocking: bool, priority: int) -> Stream:
+        context._reaper.collect()
+        binding = context.binding
+        flags = StreamFlags.NON_BLOCKING if non_blocking else StreamFlags.DEFAULT
+        # The driver clamps priorities too, but only those that fit a C int.
+        priority = max(-1000, min(operator.index(priority), 1000))
+        raw = context._checked_call(binding.stream_create, flags, priority)
+        self = _by_handle[raw] = cls._wrap(context, raw)
+        self._resource = Resource(context, "stream", raw, binding.stream_destroy)
+        self._polled = bool(non_blocking)
+        return self
+
+    @classmethod
+    def _external(cls, context: Context, raw: int, owner: object) -> Stream:
+        twin = _known_stream(context, raw)
+        if twin is not None and twin.external and (owner is None or not twin._borrowed):
+            return twin
+        self = cls._wrap(twin.context if twin else context, raw or STREAM_LEGACY)
+        self.external, self._owner = True, owner
+        if twin is None or twin.external:
+            self._borrowed = owner is None
+            self._polled = owner is not None
+            _by_handle[raw] = self
+        else:
+            self._twin, self.attention, self._polled = twin, True, False
+        return self
+
+    @property
+    def handle(self) -> StreamHandle:
+        """The `StreamHandle`."""
+        return StreamHandle(self.raw_handle)
+
+    def __int__(self) -> int:
+        return self.raw_handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        self._check()
+        return 0, self.raw_handle
+
+    def __repr__(self) -> str:
+        names = {STREAM_LEGACY: "Legacy default", STREAM_PER_THREAD: "Per-thread default"}
+        if self.raw_handle in names:
+            return f"<{names[self.raw_handle]} CUDA stream>"
+        return f"<{'External ' if self.external else ''}CUDA stream {self.raw_handle}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Stream belongs to one process and cannot be pickled or copied")
+
+    @property
+    def closed(self) -> bool:
+        """Whether the stream was closed, or its context reset."""
+        return self._closed or bool(self._reaper.closed) or bool(self._twin and self._twin.closed)
+
+    @property
+    def capturing(self) -> bool:
+        """Whether work is being recorded in a graph, by Ferrule or by another library."""
+        self._check()
+        if (self._twin or self)._graph is not None:
+            return True
+        return self.raw_handle != STREAM_LEGACY and self._is_capturing()
+
+    @property
+    def non_blocking(self) -> bool:
+        """Whether the stream is exempt from ordering against the legacy stream."""
+        return bool(self._ask(self.context.binding.stream_get_flags) & StreamFlags.NON_BLOCKING)
+
+    @property
+    def priority(self) -> int:
+        """The priority. Lower numbers run sooner."""
+        return self._ask(self.context.binding.stream_get_priority)
+
+    def _ask(self, question: Callable[[int], int]) -> int:
+        self._check()
+        return self.context._call(question, self.raw_handle)
+
+    def _check(self) -> None:
+        if self.closed:
+            raise ClosedError(f"this stream {self._reaper.closed or 'was closed'}; make a new one")
+
+    def _refresh(self) -> None:
+        with _state_lock:
+            held = self._callbacks is not None and self._callbacks.holding
+            self.attention = bool(held or self.closed or self._graph or self._twin)
+
+    # Submitting
+
+    def prepare(self, *used: object) -> None:
+        """Get ready to submit work that uses the objects `used`. Needed only if `attention`.
+
+        Raises if the stream is closed, waits for callbacks that hold it, and has a graph that is
+        being captured keep `used` alive.
+        """
+        self._check()
+        state = self._twin or self
+        if state._graph is not None:
+            state._graph._keep(used)
+        elif state._callbacks is not None:
+            state._callbacks.wait_for_holds()
+
+    def keep_alive(self, *objects: object) -> None:
+        """Hold references to `objects` until the work submitted so far has finished."""
+        self._check()
+        if (graph := (self._twin or self)._graph) is not None:
+            graph._keep(objects)
+        elif self.external and self._is_capturing():
+            # Another library's graph can be replayed at any time.
+            self.context._reset_hooks.append(lambda: objects)
+        else:
+            self._reaper.keep(self, objects)
+
+    def wait_event(self, event: Event) -> None:
+        """Make later work on this stream wait for `event`. The host does not wait."""
+        event.wait(self)
+
+    def wait_stream(self, other: StreamLike) -> None:
+        """Make later work on this stream wait for the work now on `other`. The host does not."""
+        source = resolve_stream(other, self.context)
+        if source.raw_handle != self.raw_handle or source.context is not self.context:
+            event = source.context.create_event(timing=False)
+            try:
+                event.record(source)
+                event.wait(self)
+            finally:
+                event.close()
+
+    # Waiting
+
+    def query(self) -> bool:
+        """Return whether all work and all callbacks have finished."""
+        self._check()
+        self._refuse_capture("cuStreamQuery", "asking whether a stream is done")
+        callbacks = (self._twin or self)._callbacks
+        if callbacks is not None and callbacks.pending:
+            return False
+        return self.context._call(self.context.binding.stream_query, self.raw_handle)
+
+    def synchronize(self) -> None:
+        """Wait for all work and all callbacks."""
+        if self.attention:
+            self._check()
+            self._refuse_capture("cuStreamSynchronize", "waiting for a stream")
+        self._wait_for_callbacks()
+        self.context._call(self._wait, self.raw_handle)
+        self.context._after_wait()
+
+    def _wait(self, raw: int) -> None:
+        binding = self.context.binding
+        poll_on_main_thread(binding.stream_query, raw)
+        binding.stream_synchronize(raw)
+
+    def _wait_for_callbacks(self) -> None:
+        if (callbacks := (self._twin or self)._callbacks) is not None:
+            callbacks.wait_for_all()
+
+    def _finish(self) -> None:
+        """Wait, from any thread and at any later time, for the work that was submitted here."""
+        if self.closed:
+            return
+        self._refuse_capture("cuStreamSynchronize", "freeing what a stream uses")
+        if self._borrowed:
+            self.context._wait_for_device()
+        else:
+            self.context._call(self._wait, covering_handle(self))
+
+    def _is_idle(self) -> bool:
+        query = self.context.binding.stream_query
+        return self.closed or self.context._call(query, covering_handle(self))
+
+    def _is_capturing(self) -> bool:
+        """Return whether a query or an event on this stream would disturb a capture."""
+        if self.closed:
+            return False
+        ask = self.context.binding.stream_is_capturing
+        try:
+            if self.context._call(ask, self.raw_handle):
+                return True
+            return self.raw_handle == STREAM_PER_THREAD and self.context._legacy._is_capturing()
+        except CaptureError:
+            return True
+
+    @contextmanager
+    def auto_synchronize(self) -> Iterator[Stream]:
+        """Return a context manager that waits for the stream at the end of the block."""
+        yield self
+        self.synchronize()
+
+    # Callbacks
+
+    def add_callback(
+        self,
+        callback: Callable[[Stream, int, Any], object],
+        arg: Any = None,
+        *,
+        hold: bool = True,
+    ) -> None:
+        """Call `callback(stream, status, arg)` on a worker thread after the work so far.
+
+        `status` is 0 or the stream's error code. Callbacks run in order and may call CUDA. With
+        `hold`, the next submission to this stream waits on the host until the callback returns.
+        """
+        if not callable(callback):
+            raise TypeError(f"a callback must be callable, not {callback!r}")
+        self._check()
+        self._refuse_capture("cuEventRecord", "a callback")
+        state = self._twin or self
+        with _state_lock:
+            if state._callbacks is None:
+                state._callbacks = CallbackQueue()
+        state._callbacks.add(state, lambda status: callback(self, status, arg), hold)
+
+    def async_done(self) -> asyncio.Future[Stream]:
+        """Return a future that gives this stream once the work so far has finished."""
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Stream] = loop.create_future()
+
+        def settle(error: Exception | None) -> None:
+            if future.done():
+                return
+            if error is None:
+                future.set_result(self)
+            else:
+                future.set_exception(error)
+
+        def finished(stream: Stream, status: int, arg: None) -> None:
+            error: Exception | None = None
+            try:
+                if status:
+                    raise CudaAPIError(status, "cuEventSynchronize")
+                self.context._after_wait()
+            except Exception as raised:
+                error = raised
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(settle, error)
+
+        self.add_callback(finished, hold=False)
+        return future
+
+    def __await__(self) -> Generator[Any, None, Stream]:
+        return self.async_done().__await__()
+
+    # Graphs
+
+    def capture(self) -> AbstractContextManager[Graph]:
+        """Return a context manager that records this stream's work in a `Graph` and runs none.
+
+        The block is also a `with stream:` block.
+        """
+        from ._graph import capture
+
+        return capture(self._twin or self)
+
+    def _refuse_capture(self, call: str, action: str) -> None:
+        if (self._twin or self)._graph is not None:
+            raise CaptureError(
+                Status.STREAM_CAPTURE_UNSUPPORTED,
+                call,
+                f"{action} cannot be captured in a graph; move it out of `with stream.capture():`",
+            )
+
+    # Scope and lifetime
+
+    def __enter__(self) -> Stream:
+        self._check()
+        _outer_scopes.set((*_outer_scopes.get(), scoped_stream.get()))
+        scoped_stream.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        *outer, previous = _outer_scopes.get()
+        _outer_scopes.set(tuple(outer))
+        scoped_stream.set(previous)
+
+    def close(self) -> None:
+        """Wait for the stream's work and destroy it. Default and external streams stay open."""
+        if self._resource is None:
+            return
+        if not self.closed:
+            self._wait_for_callbacks()
+            self._finish()
+            self._closed = True
+            self._refresh()
+        self._resource.release()
+
+    def __del__(self) -> None:
+        if self._resource is not None:
+            self._reaper.dropped.append(((), type(self._resource).release, self._resource))
+
+
+def _known_stream(context: Context, raw: int) -> Stream | None:
+    if raw <= STREAM_PER_THREAD:
+        return context._per_thread if raw == STREAM_PER_THREAD else context._legacy
+    known = _by_handle.get(raw)
+    return None if known is None or known.closed else known
+
+
+def is_stream_given(stream: object) -> bool:
+    """Return whether a `stream=` argument names a stream, which makes a copy asynchronous."""
+    return not (stream is None or (type(stream) is int and stream == 0))
+
+
+def resolve_stream(stream: Any, context: Context) -> Stream:
+    """Turn a `stream=` argument into a stream; `context` has the default one."""
+    if type(stream) is Stream:
+        return stream
+    if not is_stream_given(stream):
+        return scoped_stream.get() or context.default_stream
+    protocol = getattr(stream, "__cuda_stream__", None)
+    if protocol is None:
+        raise TypeError(
+            f"{stream!r} is not a stream. Pass a Stream, an object with __cuda_stream__, or None; "
+            "wrap a bare handle with external_stream(handle)"
+        )
+    answer = protocol() if callable(protocol) else protocol
+    if not (isinstance(answer, tuple | list) and len(answer) == 2 and answer[0] == 0):
+        raise TypeError(f"__cuda_stream__ of {stream!r} gave {answer!r}, not (0, handle)")
+    raw = as_address(answer[1])
+    known = _known_stream(context, raw)
+    if known is not None and not known._borrowed:
+        return known
+    return Stream._external(context, raw, stream)
