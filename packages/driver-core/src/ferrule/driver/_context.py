@@ -217,7 +217,7 @@ class Context:
         self._wait_hooks.append(hook)
 
     def add_reset_hook(self, hook: Callable[[], object]) -> None:
-        """Call `hook()` once, when the next reset or close has invalidated the context's objects."""
+        """Call `hook()` once, when the next reset or close has invalidated its objects."""
         self._reset_hooks.append(hook)
 
     # Memory

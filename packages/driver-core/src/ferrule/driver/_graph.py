@@ -54,7 +54,7 @@ class Graph:
                     self._keep((memory,))
 
     def _join(self, stream: Stream) -> None:
-        """Note that `stream` records into this graph, as it does after waiting for one that does."""
+        """Note that `stream` records into this graph, as after it waits for one that does."""
         if self._recording is not None and stream._graph is None:
             self._recording.append(stream)
             stream._graph = self

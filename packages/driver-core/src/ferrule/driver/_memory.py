@@ -133,7 +133,7 @@ class MemoryPointer:
         self.last_stream = stream
 
     def export(self) -> int:
-        """Return the address for code that Ferrule cannot see, which counts as the legacy stream."""
+        """Return the address for code that Ferrule cannot see: a use on the legacy stream."""
         last = self.last_stream
         self.used_on(self.context._legacy)
         self.last_stream = last or self.last_stream

@@ -1,0 +1,122 @@
+"""Parts for a binding that calls the driver's C library: its names, logs and prepared launches."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from functools import partial
+
+from .binding import Dim3
+from .enums import JitOption
+
+__all__ = ["JitLogs", "LaunchEntry", "library_names"]
+
+_LOG_BYTES = 1 << 16
+_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
+_PARAM_END, _PARAM_BUFFER_POINTER, _PARAM_BUFFER_SIZE = 0, 1, 2
+_BUFFER_AT = 5
+
+
+def library_names(platform: str = sys.platform) -> tuple[str, ...]:
+    """Return the names under which to look for the driver, best first."""
+    if platform == "win32":
+        return ("nvcuda.dll",)
+    return (
+        "libcuda.so.1",
+        "libcuda.so",
+        "/usr/lib/wsl/lib/libcuda.so.1",
+        "/usr/lib/aarch64-linux-gnu/nvidia/libcuda.so.1",  # Jetson
+        "/usr/lib/aarch64-linux-gnu/tegra/libcuda.so.1",
+    )
+
+
+class JitLogs:
+    """The log buffers of one module load or link. Keep it alive until the driver is done.
+
+    Attributes:
+        options: the caller's options, and those that point to the buffers.
+    """
+
+    def __init__(self, options: Mapping[int, int]) -> None:
+        self._info = ctypes.create_string_buffer(_LOG_BYTES)
+        self._error = ctypes.create_string_buffer(_LOG_BYTES)
+        self.options: dict[int, int] = {
+            **options,
+            JitOption.INFO_LOG_BUFFER: ctypes.addressof(self._info),
+            JitOption.INFO_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES - 1,
+            JitOption.ERROR_LOG_BUFFER: ctypes.addressof(self._error),
+            JitOption.ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES - 1,
+        }
+
+    @property
+    def info(self) -> str:
+        """The info log so far."""
+        return self._info.value.decode(errors="replace")
+
+    @property
+    def error(self) -> str:
+        """The error log so far."""
+        return self._error.value.decode(errors="replace")
+
+
+class _LaunchAttribute(ctypes.Structure):
+    _fields_ = (("id", c_int), ("pad", c_int), ("value", c_uint * 16))
+
+
+class _LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("gridDimX", c_uint),
+        ("gridDimY", c_uint),
+        ("gridDimZ", c_uint),
+        ("blockDimX", c_uint),
+        ("blockDimY", c_uint),
+        ("blockDimZ", c_uint),
+        ("sharedMemBytes", c_uint),
+        ("hStream", c_void_p),
+        ("attrs", ctypes.POINTER(_LaunchAttribute)),
+        ("numAttrs", c_uint),
+    )
+
+
+_Extra = c_size_t * (_BUFFER_AT + 1)
+
+
+class LaunchEntry:
+    """`Binding.prepare_launch`, given the address of `cuLaunchKernelEx`."""
+
+    def __init__(self, address: int) -> None:
+        self._launch = ctypes.CFUNCTYPE(c_int)(address)
+        # Arguments that are already converted are passed fastest when there are no argtypes.
+        self._launch.argtypes = None  # type: ignore[assignment]
+
+    def prepare(
+        self,
+        function: int,
+        grid: Dim3,
+        block: Dim3,
+        shared_bytes: int,
+        stream: int,
+        params: int,
+        params_size: int,
+        offsets: Sequence[int],
+        cooperative: bool,
+        cluster: Dim3 | None,
+    ) -> Callable[[], int]:
+        """Return a callable that launches and gives the status, with no Python frame."""
+        config = _LaunchConfig(*grid, *block, shared_bytes, stream)
+        pointers = extra = None
+        if cooperative or cluster:
+            wanted = [(_COOPERATIVE, (1,))] if cooperative else []
+            attributes = [*wanted, (_CLUSTER_DIMENSION, cluster)] if cluster else wanted
+            array = (_LaunchAttribute * len(attributes))(*((k, 0, v) for k, v in attributes))
+            config.attrs, config.numAttrs = array, len(attributes)
+        if params_size and cooperative:
+            pointers = byref((c_void_p * len(offsets))(*(params + offset for offset in offsets)))
+        elif params_size:
+            # The list points to the size, which sits behind its end.
+            words = _Extra(
+                _PARAM_BUFFER_POINTER, params, _PARAM_BUFFER_SIZE, 0, _PARAM_END, params_size
+            )
+            words[3] = ctypes.addressof(words) + _BUFFER_AT * ctypes.sizeof(c_size_t)
+            extra = byref(words)
+        return partial(self._launch, byref(config), c_void_p.from_param(function), pointers, extra)
