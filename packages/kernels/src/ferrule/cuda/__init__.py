@@ -4,11 +4,41 @@ import importlib as _importlib
 import typing as _typing
 
 from ferrule import types
+from ferrule.driver import event, stream, synchronize
+from ferrule.kernels._arrays.create import device_array, device_array_like, to_device
+from ferrule.kernels._arrays.ipc import open_ipc_array
 
-__all__ = ["types"]
+__all__ = [
+    "device_array",
+    "device_array_like",
+    "event",
+    "open_ipc_array",
+    "stream",
+    "synchronize",
+    "to_device",
+    "types",
+]
 
 # Names that load on first use, by the module that has them. This keeps the import quick.
 _LAZY = {
+    "ferrule.cuda._support": "cuda_error is_available is_bfloat16_supported is_float16_supported",
+    "ferrule.cuda.cudadrv.runtime": "is_supported_version runtime",
+    "ferrule.driver": """
+        BaseCUDAMemoryManager CudaAPIError CudaSupportError Event GetIpcHandleMixin Graph
+        HostOnlyCUDAMemoryManager IpcHandle MappedMemory MemoryInfo MemoryPointer PinnedMemory
+        Stream close current_context default_stream defer_cleanup detect event_elapsed_time
+        external_stream get_current_device gpus legacy_default_stream list_devices
+        per_thread_default_stream profile_start profile_stop profiling require_context
+        select_device set_memory_manager
+    """,
+    "ferrule.kernels._arrays.array": "DeviceNDArray",
+    "ferrule.kernels._arrays.host": """
+        managed_array mapped mapped_array mapped_array_like pinned pinned_array pinned_array_like
+    """,
+    "ferrule.kernels._interop.allocators": "CuPyMemoryManager RMMMemoryManager TorchMemoryManager",
+    "ferrule.kernels._interop.importing": """
+        as_cuda_array from_cuda_array_interface from_dlpack is_cuda_array
+    """,
     "ferrule.types": """
         b1 bfloat16 bool_ boolean byte c8 c16 char complex64 complex128 double f2 f4 f8 float16
         float32 float64 i1 i2 i4 i8 int8 int16 int32 int64 int_ intc intp long_ longlong none short
@@ -19,6 +49,9 @@ _LAZY = {
 # Modules that load on first use.
 _MODULES = {
     "cudadrv": "ferrule.cuda.cudadrv",
+    "devicearray": "ferrule.cuda.cudadrv.devicearray",
+    "devices": "ferrule.cuda.cudadrv.devices",
+    "driver": "ferrule.cuda.cudadrv.driver",
 }
 
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}

@@ -1,0 +1,1 @@
+"""Arrays in device memory: their geometry, copies and constructors."""

@@ -1,0 +1,274 @@
+"""What every kind of device array has."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ferrule import driver, types
+from ferrule.driver import MemoryPointer, Stream, StreamLike, is_stream_given
+from ferrule.kernels import _abi
+from ferrule.kernels._arrays import copying, geometry
+from ferrule.kernels._arrays.dtypes import DType
+from ferrule.kernels._arrays.geometry import Shape
+from ferrule.kernels._arrays.kind import MAX_ALIGNMENT, Kind, array_kind
+from ferrule.kernels._arrays.transfer import HostArray, host_empty
+
+if TYPE_CHECKING:
+    from ferrule.kernels._arrays.ipc import IpcArrayHandle
+
+
+def own_stream(stream: StreamLike) -> Stream | None:
+    """Returns what a `stream=` argument makes an array's own stream."""
+    return driver.as_stream(stream) if is_stream_given(stream) else None
+
+
+class DeviceNDArrayBase:
+    """An array that kernels can address.
+
+    A copy without `stream` runs after the work on the array's own stream, and returns when the
+    data has arrived. With a stream it is asynchronous.
+
+    Attributes:
+        shape: the number of elements along each axis.
+        strides: the bytes from one element to the next along each axis.
+        dtype: the NumPy dtype.
+    """
+
+    __cuda_memory__ = True
+    __cuda_ndarray__ = True
+
+    # None of these has a default in the class, which would slow the launcher's reads of them.
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    _address: int  # Of the first element.
+    _memory: MemoryPointer  # All of it, which views share.
+    _stream: Stream | None
+    _readonly: bool
+    _borrowed: bool  # See `Kind.borrowed`.
+    _kind: Kind | None  # Filled in, with `_params`, by the first launch.
+    _params: bytes
+    _ready: Stream | None  # The launcher's note of a stream that needs no more preparing.
+
+    def _attach(
+        self,
+        memory: MemoryPointer,
+        address: int,
+        stream: Stream | None,
+        readonly: bool = False,
+        borrowed: bool = False,
+    ) -> None:
+        self._memory, self._address, self._stream = memory, address, stream
+        self._readonly, self._borrowed = readonly, borrowed
+        self._kind = self._ready = None
+
+    def _prepare(self) -> Kind:
+        """Fills in and returns what a launch needs."""
+        address, shape, strides, dtype = self._address, self.shape, self.strides, self.dtype
+        self._params = _abi.array_bytes(address, shape, strides)
+        self._kind = kind = array_kind(
+            address % MAX_ALIGNMENT,
+            shape,
+            strides,
+            dtype,
+            dtype.alignment,
+            self._readonly,
+            self._borrowed,
+            self._memory.context,
+        )
+        return kind
+
+    @property
+    def _numba_type_(self) -> types.Type:
+        return (self._kind or self._prepare()).type
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all elements."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        """Whether the array is "C_CONTIGUOUS" and "F_CONTIGUOUS"."""
+        return {"C_CONTIGUOUS": self.is_c_contiguous(), "F_CONTIGUOUS": self.is_f_contiguous()}
+
+    def is_c_contiguous(self) -> bool:
+        """Tells whether the elements lie side by side in C order."""
+        return geometry.is_contiguous(self.shape, self.strides, self.dtype.itemsize, "C")
+
+    def is_f_contiguous(self) -> bool:
+        """Tells whether the elements lie side by side in Fortran order."""
+        return geometry.is_contiguous(self.shape, self.strides, self.dtype.itemsize, "F")
+
+    # Memory
+
+    @property
+    def gpu_data(self) -> MemoryPointer:
+        """The memory from the array's lowest byte to its highest."""
+        memory = self._memory
+        low, high = geometry.span(self.shape, self.strides, self.dtype.itemsize)
+        offset = self._address - memory.address
+        if high == low:
+            return memory.view(0, 0) if memory.size else memory
+        return memory if high - low == memory.size else memory.view(offset + low, offset + high)
+
+    @property
+    def alloc_size(self) -> int:
+        """The bytes from the array's lowest to its highest, gaps included."""
+        low, high = geometry.span(self.shape, self.strides, self.dtype.itemsize)
+        return high - low
+
+    @property
+    def device_ctypes_pointer(self) -> ctypes.c_void_p:
+        """The address of the first element, which is null if there is none."""
+        return driver.DevicePointer(self._export())
+
+    def _export(self) -> int:
+        self._memory.export()
+        return 0 if 0 in self.shape else self._address
+
+    def as_cuda_arg(self) -> MemoryPointer:
+        """Returns `gpu_data`."""
+        return self.gpu_data
+
+    def get_ipc_handle(self) -> IpcArrayHandle:
+        """Returns a picklable handle by which another process on this machine opens the array."""
+        from ferrule.kernels._arrays.ipc import IpcArrayHandle
+
+        layout = {"shape": self.shape, "strides": self.strides, "dtype": self.dtype}
+        handle = self._memory.context.get_ipc_handle(self.gpu_data)
+        return IpcArrayHandle(handle, {**layout, "readonly": self._readonly})
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from ferrule.kernels._interop import cai, ordering
+
+        stream = driver.scoped_stream.get() or self._stream
+        if stream is not None and self._stream is not None:
+            ordering.order_after(stream, self._stream)
+        handle = None if stream is None else stream.__cuda_stream__()[1]
+        layout = self.shape, self.strides, self.dtype
+        return cai.describe(self._export(), *layout, self._readonly, handle)
+
+    # Streams
+
+    @property
+    def stream(self) -> Stream | int:
+        """The array's own stream, on which its work runs when none is named; or 0."""
+        return self._stream or 0
+
+    @stream.setter
+    def stream(self, stream: StreamLike) -> None:
+        from ferrule.kernels._interop.ordering import order_after
+
+        new = own_stream(stream)
+        if self._borrowed and self._stream is not None:
+            order_after(new or self._memory.context.default_stream, self._stream)
+        self._attach(self._memory, self._address, new, self._readonly)
+
+    def bind(self, stream: StreamLike = 0) -> Self:
+        """Returns a view of the whole array whose own stream is `stream`."""
+        view = self._alias()
+        view.stream = stream
+        return view
+
+    def _alias(self) -> Self:
+        view = object.__new__(type(self))
+        view.shape, view.strides, view.dtype = self.shape, self.strides, self.dtype
+        view._attach(self._memory, self._address, self._stream, self._readonly, self._borrowed)
+        return view
+
+    def _bound(self, stream: StreamLike) -> Self:
+        return self.bind(stream) if is_stream_given(stream) else self
+
+    def split(self: Any, section: int, stream: StreamLike = 0) -> Iterator[Any]:
+        """Yields views of `section` elements of the first axis each. The last may be shorter."""
+        if operator.index(section) < 1:
+            raise ValueError(f"a section needs at least one element, not {section}")
+        whole = self._bound(stream)
+        return (whole[start : start + section] for start in range(0, len(self), section))
+
+    # Copies
+
+    def copy_to_device(self, ary: Any, stream: StreamLike = 0) -> None:
+        """Copies a host or device array of the same dtype and shape into this one."""
+        source = as_source(ary, stream)
+        copying.check_alike(self, source)
+        copying.write(self, source, stream, not is_stream_given(stream), exact=True)
+
+    def copy_to_host(self, ary: Any = None, stream: StreamLike = 0) -> Any:
+        """Copies the elements into the NumPy array `ary`, or into a new one, and returns it."""
+        if ary is None:
+            ary = host = self._host_like()
+        elif isinstance(ary, np.ndarray | np.void):
+            host = np.asarray(ary)  # That of a record shares its memory too.
+            copying.check_alike(self, host)
+        else:
+            raise TypeError(f"copy_to_host needs a NumPy array to fill, not {type(ary).__name__}")
+        copying.read(host, self, stream, not is_stream_given(stream))
+        return ary
+
+    def _host_like(self) -> HostArray:
+        shape, dtype = self.shape, self.dtype
+        if len(shape) < 2 or self.is_c_contiguous():
+            return np.empty(shape, dtype)
+        if self.is_f_contiguous():
+            return np.empty(shape, dtype, "F")
+        return host_empty(shape, geometry.strides_like(shape, self.strides, dtype.itemsize), dtype)
+
+    def _assign(self, value: Any, stream: StreamLike) -> None:
+        """Does `self[...] = value`. As in Numba, it waits only if no stream is in play."""
+        wait = not (is_stream_given(stream) or self._stream or driver.scoped_stream.get())
+        copying.write(self, as_source(value, stream, self.dtype), stream, wait, exact=False)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("`copy=False` is not possible: a device array has to be copied")
+        return np.asarray(self.copy_to_host(), dtype)
+
+    def __copy__(self) -> Self:
+        return self._alias()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ferrule.kernels._arrays.pickling import reduce
+
+        return reduce(self)
+
+    def __repr__(self) -> str:
+        place = f"device {self._memory.context.device.id}"
+        return f"<{type(self).__name__} of {self.dtype}, shape {self.shape}, on {place}>"
+
+
+def as_source(
+    value: Any, stream: StreamLike, dtype: DType | None = None
+) -> DeviceNDArrayBase | HostArray:
+    """Returns a device array of ours if `value` is on a device, and else a NumPy array."""
+    if isinstance(value, DeviceNDArrayBase):
+        return value
+    if not isinstance(value, np.ndarray | np.generic | int | float | list):
+        from ferrule.kernels._interop import foreign, importing
+
+        if foreign.is_foreign(value):
+            return importing.borrow(value, stream)
+    return copying.as_host_array(value, dtype)

@@ -1,0 +1,153 @@
+"""Copies and assignments between arrays: what may be copied, and on which stream."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferrule import driver
+from ferrule.driver import Stream, StreamLike
+from ferrule.kernels._arrays.dtypes import DType, is_bfloat16
+from ferrule.kernels._arrays.geometry import Shape, broadcast_strides, dense_strides
+from ferrule.kernels._arrays.region import Region, copy_region, packed_strides
+from ferrule.kernels._arrays.transfer import HostArray, download, host_empty, upload
+from ferrule.kernels._interop.ordering import order_after
+
+if TYPE_CHECKING:
+    from ferrule.kernels._arrays.base import DeviceNDArrayBase as Array
+
+
+def as_host_array(value: Any, dtype: DType | None = None) -> HostArray:
+    """Returns `value` as a plain NumPy array, and refuses to drop a mask."""
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise TypeError("a device array has no mask; pass array.filled(value), or array.data")
+    return np.asarray(value, dtype)
+
+
+def check_alike(device: Array, other: Array | HostArray) -> None:
+    """Refuses a copy unless the dtypes and, but for axes of one element, the shapes are equal."""
+    if device.dtype != other.dtype:
+        raise TypeError(
+            f"incompatible dtype: {device.dtype} vs. {other.dtype}; a copy does not convert, "
+            "but an assignment such as array[...] = values does"
+        )
+    if device.shape != other.shape and _squeezed(device.shape) != _squeezed(other.shape):
+        raise ValueError(f"incompatible shape: {device.shape} vs. {other.shape}")
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)
+
+
+def _region(array: Array, shape: Shape, strides: Shape) -> Region:
+    return Region(array._memory, array._address, shape, strides, array.dtype.itemsize)
+
+
+def _begin(stream: StreamLike, *arrays: Array) -> tuple[Stream, list[Stream]]:
+    """Returns the stream for a copy, and the arrays' streams that it was made to wait for."""
+    context = arrays[0]._memory.context
+    given = driver.is_stream_given(stream)
+    others = [a._stream for a in arrays if a._stream is not None and (a._borrowed or not given)]
+    if given:
+        target = driver.as_stream(stream)
+    else:
+        target = driver.scoped_stream.get() or (others[0] if others else context.default_stream)
+    for other in others:
+        order_after(target, other)
+    return target, others
+
+
+def _end(target: Stream, others: list[Stream], waited: bool) -> None:
+    if not waited:
+        for other in others:
+            order_after(other, target)
+
+
+def read(host: HostArray, src: Array, stream: StreamLike, wait: bool) -> None:
+    """Copies a device array into a host array that is alike."""
+    if not host.flags.writeable:
+        raise ValueError("the host array is read-only; copy into one that can be written")
+    target, others = _begin(stream, src)
+    if host.nbytes:
+        shaped = host if host.shape == src.shape else host.reshape(src.shape)
+        download(shaped, _region(src, src.shape, src.strides), target, wait)
+    elif wait:
+        target.synchronize()
+    _end(target, others, wait)
+
+
+def write(dst: Array, src: Array | HostArray, stream: StreamLike, wait: bool, exact: bool) -> None:
+    """Copies an array that is alike if `exact`, and else broadcasts and converts as need be."""
+    if dst._readonly:
+        raise ValueError("the device array is read-only; write to array.copy()")
+    shape = dst.shape
+    if src.shape == shape:
+        strides = src.strides
+    elif exact:
+        steps = (step for n, step in zip(src.shape, src.strides, strict=True) if n != 1)
+        strides = tuple(0 if extent == 1 else next(steps) for extent in shape)
+    else:
+        strides = broadcast_strides(src.shape, src.strides, shape)
+    if 0 in shape or not dst.dtype.itemsize:
+        return
+    if 0 in dst.strides and any(
+        n > 1 and step and not to for n, to, step in zip(shape, dst.strides, strides, strict=True)
+    ):
+        raise ValueError(
+            f"the device array is broadcast (strides {dst.strides}), so it cannot hold different "
+            "values along that axis; write to array.copy()"
+        )
+    region = _region(dst, shape, dst.strides)
+    if type(src) is np.ndarray:
+        if src.shape != shape:
+            src = src.reshape(shape) if exact else np.broadcast_to(_trim(src, len(shape)), shape)
+        target, others = _begin(stream, dst)
+        upload(region, src, target, wait)
+    else:
+        source: Any = src
+        target, others = _begin(stream, dst, source)
+        _between(region, dst.dtype, _region(source, shape, strides), src.dtype, target, wait)
+    _end(target, others, wait)
+
+
+def _trim(host: HostArray, rank: int) -> HostArray:
+    return host.reshape(host.shape[max(host.ndim - rank, 0) :])
+
+
+def _between(dst: Region, to: DType, src: Region, from_: DType, stream: Stream, wait: bool) -> None:
+    context, origin = dst.memory.context, src.memory.context
+    if context is origin and to == from_:
+        copy_region(dst, src, stream, wait)
+        return
+    if context is not origin:
+        order_after(stream, origin.default_stream)
+        if to == from_ and not dst.plan_from(src.address, src.strides).axes:
+            copy_region(dst, src, stream, wait)
+            return
+    units = packed_strides(src.shape, src.strides, 1)
+    before, after = (tuple(unit * dtype.itemsize for unit in units) for dtype in (from_, to))
+    if context is origin and _kernels_convert(from_, to):
+        from ferrule.kernels._arrays.kernels import convert
+
+        packed = Region.allocate(context, src.shape, before, from_.itemsize)
+        converted = Region.allocate(context, src.shape, after, to.itemsize)
+        copy_region(packed, src, stream, False)
+        convert(converted, to, packed, from_, stream)
+        copy_region(dst, converted, stream, wait)
+        return
+    # What is left goes through the host: strides across devices, strings, times and records.
+    reader = stream if stream.context is origin else origin.default_stream
+    writer = stream if stream.context is context else context.default_stream
+    order_after(reader, stream)
+    host = host_empty(src.shape, dense_strides(src.shape, from_.itemsize), from_)
+    download(host, src, reader, True)
+    upload(dst, host.astype(to, copy=False), writer, True)
+
+
+def _kernels_convert(from_: DType, to: DType) -> bool:
+    numbers = all(
+        (dtype.kind in "biufc" and dtype.isnative and dtype.char not in "gG") or is_bfloat16(dtype)
+        for dtype in (from_, to)
+    )
+    return numbers and (from_.kind != "c" or to.kind == "c")

@@ -1,0 +1,114 @@
+"""The functions that make arrays in device memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ferrule.driver import StreamLike, is_stream_given, memalloc
+from ferrule.kernels._arrays import copying, geometry
+from ferrule.kernels._arrays.array import DeviceNDArray, check_layout, wrap
+from ferrule.kernels._arrays.base import DeviceNDArrayBase, as_source, own_stream
+from ferrule.kernels._arrays.dtypes import DType, as_dtype
+from ferrule.kernels._arrays.geometry import Shape
+from ferrule.kernels._arrays.record import as_record
+from ferrule.kernels._arrays.region import packed_strides
+
+_new = object.__new__
+_MOST_LAYOUTS = 4096
+# Checked shapes, strides, dtypes and byte counts by the arguments that gave them.
+_layouts: dict[tuple[Any, Any, str], tuple[Shape, Shape, DType, int]] = {}
+
+
+def device_array(
+    shape: Any,
+    dtype: Any = np.float64,
+    strides: Any = None,
+    order: str = "C",
+    stream: StreamLike = 0,
+) -> DeviceNDArray:
+    """Returns a new array in device memory, whose values are undefined like `numpy.empty`'s.
+
+    `stream` becomes the array's own.
+    """
+    try:
+        layout = _layouts[shape, dtype, order]
+    except (KeyError, TypeError):
+        layout = None
+    # 2.0 equals 2 as a key, but is no extent.
+    if layout is None or strides is not None or not (type(shape) is int or _is_exact(shape)):
+        if strides is not None:
+            return DeviceNDArray(shape, strides, dtype, stream)
+        layout = _check_and_remember(shape, dtype, order)
+    # As in `wrap`, spelled out since a call would cost a tenth of the allocation.
+    array = _new(DeviceNDArray)
+    array.shape, array.strides, array.dtype, size = layout
+    array._memory = memory = memalloc(size)
+    array._address = memory.address
+    array._stream = None if type(stream) is int and not stream else own_stream(stream)
+    array._readonly = array._borrowed = False
+    array._kind = array._ready = None
+    return array
+
+
+def _is_exact(shape: Any) -> bool:
+    return type(shape) is tuple and type(sum(shape)) is int
+
+
+def _check_and_remember(shape: Any, dtype: Any, order: str) -> tuple[Shape, Shape, DType, int]:
+    extents, strides, checked = check_layout(shape, None, dtype, order)
+    layout = extents, strides, checked, geometry.span(extents, strides, checked.itemsize)[1]
+    # Structured dtypes can be equal and yet differ in alignment.
+    plain = checked.names is None and checked.metadata is None and not isinstance(dtype, tuple)
+    if plain and type(shape) in (int, tuple) and shape in (extents, *extents):
+        if len(_layouts) >= _MOST_LAYOUTS:
+            _layouts.clear()
+        _layouts[extents if type(shape) is tuple else shape, dtype, order] = layout
+    return layout
+
+
+def layout_like(ary: Any) -> tuple[Shape, DType, Shape]:
+    """Returns the shape, dtype and strides of an array like `ary` that has no gaps."""
+    model = as_source(ary, 0)
+    dtype = as_dtype(model.dtype)
+    return model.shape, dtype, geometry.strides_like(model.shape, model.strides, dtype.itemsize)
+
+
+def device_array_like(ary: Any, stream: StreamLike = 0) -> DeviceNDArray:
+    """Returns a new device array with the shape, dtype and order of a host or device array."""
+    if type(ary) is DeviceNDArray and ary.is_c_contiguous():
+        return device_array(ary.shape, ary.dtype, None, "C", stream)
+    shape, dtype, strides = layout_like(ary)
+    return DeviceNDArray(shape, strides, dtype, stream)
+
+
+def to_device(obj: Any, stream: StreamLike = 0, copy: bool = True, to: Any = None) -> Any:
+    """Returns a device array with the values of a host array, a record or a sequence.
+
+    An array that is on the device already, whichever library made it, is not copied.
+
+    Args:
+        obj: what to copy. Gaps between its elements are left out.
+        stream: makes the copy asynchronous, and becomes the new array's own stream.
+        copy: with False, memory is allocated and not filled.
+        to: a device array to copy into and to return, in place of a new one.
+    """
+    if to is not None:
+        if not isinstance(to, DeviceNDArrayBase):
+            raise TypeError(f"to= must be a device array, not {type(to).__name__}")
+        if copy:
+            to.copy_to_device(obj, stream)
+        return to
+    host = obj if type(obj) is np.ndarray else as_source(obj, stream)
+    if isinstance(host, DeviceNDArrayBase):
+        return host
+    dtype, shape, strides, size = as_dtype(host.dtype), host.shape, host.strides, host.nbytes
+    if not host.flags.forc:
+        strides = tuple(map(abs, packed_strides(shape, strides, dtype.itemsize)))
+        size = geometry.span(shape, strides, dtype.itemsize)[1]
+    own, memory = own_stream(stream), memalloc(size)
+    array = wrap(memory, memory.address, shape, strides, dtype, own)
+    if copy:
+        copying.write(array, host, stream, not is_stream_given(stream), exact=True)
+    return as_record(array) if isinstance(obj, np.void) and dtype.names is not None else array

@@ -1,0 +1,56 @@
+"""All that a launch has to know about an array, as one token that is compared by identity."""
+
+from __future__ import annotations
+
+import functools
+
+from ferrule import types
+from ferrule.driver import Context
+from ferrule.kernels import _abi
+from ferrule.kernels._arrays.dtypes import DType, array_type
+from ferrule.kernels._arrays.geometry import Shape
+
+MAX_ALIGNMENT = 16
+
+
+class Kind:
+    """What arrays have in common when one launcher serves them all. Made by `intern`."""
+
+    __slots__ = ("borrowed", "compact", "context", "readonly", "type")
+
+    def __init__(
+        self, type: types.Type, compact: bool, readonly: bool, borrowed: bool, context: Context
+    ) -> None:
+        self.type = type
+        self.compact = compact
+        self.readonly = readonly
+        #: The array's own stream is its producer's, against which other streams are ordered.
+        self.borrowed = borrowed
+        self.context = context
+
+
+_kinds: dict[tuple[types.Type, bool, bool, bool, Context], Kind] = {}
+
+
+def intern(
+    type: types.Type, compact: bool, readonly: bool, borrowed: bool, context: Context
+) -> Kind:
+    """Returns the one Kind with these values."""
+    key = (type, compact, readonly, borrowed, context)
+    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key))
+
+
+@functools.lru_cache(maxsize=1024)
+def array_kind(
+    low_bits: int,
+    shape: Shape,
+    strides: Shape,
+    dtype: DType,
+    alignment: int,
+    readonly: bool,
+    borrowed: bool,
+    context: Context,
+) -> Kind:
+    """Returns an array's Kind. `alignment` keeps apart dtypes that NumPy calls equal."""
+    type_ = array_type(low_bits, shape, strides, dtype)
+    return intern(type_, _abi.is_compact_array(shape, strides), readonly, borrowed, context)

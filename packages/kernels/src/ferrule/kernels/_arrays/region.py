@@ -1,0 +1,95 @@
+"""Strided stretches of device memory, and copies between them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ferrule import driver
+from ferrule.driver import Context, MemoryPointer, Stream
+from ferrule.kernels._arrays.geometry import Shape, span, strides_like, without_repeats
+from ferrule.kernels._arrays.plan import Plan, plan_copy
+
+
+class Region(NamedTuple):
+    """The elements of an array that is not empty, without their meaning."""
+
+    memory: MemoryPointer
+    address: int
+    shape: Shape
+    strides: Shape
+    itemsize: int
+
+    @classmethod
+    def allocate(cls, context: Context, shape: Shape, strides: Shape, itemsize: int) -> Region:
+        low, high = span(shape, strides, itemsize)
+        memory = context.memalloc(high - low)
+        return cls(memory, memory.address - low, shape, strides, itemsize)
+
+    def bounds(self) -> tuple[int, int]:
+        """Returns the lowest address and the end."""
+        low, high = span(self.shape, self.strides, self.itemsize)
+        return self.address + low, self.address + high
+
+    def at(self, address: int) -> MemoryPointer:
+        """Returns the memory from `address` on."""
+        offset = address - self.memory.address
+        return self.memory.view(offset) if offset else self.memory
+
+    def plan_from(self, address: int, strides: Shape) -> Plan:
+        return plan_copy(self.shape, self.itemsize, self.address, self.strides, address, strides)
+
+
+def packed_strides(shape: Shape, strides: Shape, itemsize: int) -> Shape:
+    """Returns strides without gaps that keep the order, direction and broadcasting of the axes."""
+    packed = strides_like(without_repeats(shape, strides), strides, itemsize)
+    return tuple(new * ((old > 0) - (old < 0)) for old, new in zip(strides, packed, strict=True))
+
+
+def copy_region(dst: Region, src: Region, stream: Stream, wait: bool) -> None:
+    """Copies between regions of one shape and one context, which may overlap."""
+    if (dst.address, dst.strides) == (src.address, src.strides):
+        if wait:
+            stream.synchronize()
+        return
+    (low, high), (src_low, src_high) = dst.bounds(), src.bounds()
+    if low < src_high and src_low < high:
+        strides = packed_strides(src.shape, src.strides, src.itemsize)
+        between = Region.allocate(dst.memory.context, src.shape, strides, src.itemsize)
+        copy_region(between, src, stream, False)
+        src = between
+    plan = dst.plan_from(src.address, src.strides)
+    if not plan.axes:
+        driver.device_to_device(dst.at(plan.dst), src.at(plan.src), plan.width, stream, wait=wait)
+        return
+    if plan.suits_driver():
+        rows, outer = plan.rows()
+        for to, from_ in outer.addresses():
+            ends = dst.at(to), rows.dst, src.at(from_), rows.src
+            driver.copy_2d(*ends, plan.width, rows.extent, stream, wait=False)
+    else:
+        from ferrule.kernels._arrays.kernels import run_plan
+
+        run_plan(plan, dst, src, stream)
+    if wait:
+        stream.synchronize()
+
+
+def fill_region(dst: Region, element: bytes, stream: Stream, wait: bool) -> bool:
+    """Sets every element if the driver's memset can, and tells whether it did."""
+    plan = dst.plan_from(dst.address, dst.strides)
+    rows, outer = plan.rows()
+    if outer.axes:
+        return False
+    for size in (4, 2, 1):
+        aligned = not (plan.dst % size or rows.dst % size or len(element) % size)
+        if aligned and element == element[:size] * (len(element) // size):
+            value, start = int.from_bytes(element[:size], "little"), dst.at(plan.dst)
+            if plan.axes:
+                extent = plan.width, rows.extent
+                driver.device_memset_2d(
+                    start, rows.dst, value, *extent, stream, item_size=size, wait=wait
+                )
+            else:
+                driver.device_memset(start, value, plan.width, stream, item_size=size, wait=wait)
+            return True
+    return False

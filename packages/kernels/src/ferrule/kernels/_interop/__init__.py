@@ -1,0 +1,1 @@
+"""Arrays, streams and memory of other libraries. None of these is imported from here."""
