@@ -203,12 +203,9 @@ def is_started() -> bool:
     return _started is not None
 
 
-def _after_fork() -> None:
+def forget_driver() -> None:
+    """In a forked child, refuse a driver that the parent had started."""
     global _forked, _started
     lock._at_fork_reinit()  # type: ignore[attr-defined]
     _forked = _forked or _started is not None
     _started = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -16,11 +15,12 @@ from ._memory import MemoryPointer, as_memory, as_size
 from ._module import Function, Module
 from ._pool import MemoryPool
 from ._reaper import Reaper, Resource
+from ._staging import Staging
 from ._stream import Stream
 from ._waiting import poll_on_main_thread
 from .binding import Binding
 from .enums import STREAM_LEGACY, STREAM_PER_THREAD, Limit, Status
-from .errors import ClosedError, CudaAPIError, CudaSupportError, FatalError
+from .errors import ClosedError, CudaAPIError, FatalError
 from .handles import ContextHandle, as_address
 
 if TYPE_CHECKING:
@@ -109,6 +109,7 @@ class Context:
 
     def _begin(self) -> None:
         self._reaper = Reaper(self)
+        self._staging = Staging(self)
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._wait_hooks: list[Callable[[], object]] = []
         self._reset_hooks: list[Callable[[], object]] = []
@@ -475,28 +476,3 @@ class Context:
             if self._retained and not self._resources:
                 self.binding.primary_ctx_release(self.device._handle)
                 self._retained = False
-
-
-class _ForkedBinding:
-    def __getattr__(self, name: str) -> NoReturn:
-        raise CudaSupportError(_choice.FORKED)
-
-
-def _after_fork() -> None:
-    for context in contexts.values():
-        context.binding = _ForkedBinding()  # type: ignore[assignment]
-        context._resources.clear()
-        context._reaper.closed = (
-            "belongs to the parent of this forked process (start the child with "
-            "multiprocessing.get_context('spawn'))"
-        )
-        context.closed, context._retained = True, False
-        context.pool._forget()
-        for stream in context._live_streams():
-            stream.attention = True
-    contexts.clear()
-    sole_context[0] = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from . import _staging
 from ._host_memory import HostMemory, host_range
 from ._memory import MemoryPointer, as_memory, as_size, is_device_memory
 from ._stream import Stream, StreamLike, is_stream_given, resolve_stream
@@ -74,6 +75,26 @@ def _call_and_wait(target: Stream, call: Callable[..., None], args: tuple[int, .
     binding.stream_synchronize(raw)
 
 
+def _staged(
+    upload: bool, target: Stream, wait: bool, memory: MemoryPointer, host: int, size: int
+) -> bool:
+    """Make a large copy of pageable memory the fast way, and return whether that was done.
+
+    This waits even when a stream was given, as the driver does for pageable memory.
+    """
+    staging = memory.context._staging
+    if target.attention:
+        target.prepare()
+    if target._is_capturing() or not staging.is_pageable(host):
+        return False
+    target.context._call(target._wait, target.raw_handle)
+    if not staging.copy(upload, memory.address, host, size):
+        return False
+    if wait:
+        target.context._after_wait()
+    return True
+
+
 def _where(stream: StreamLike, memory: MemoryPointer, wait: bool | None) -> tuple[Stream, bool]:
     target = resolve_stream(stream, memory.context)
     return target, not is_stream_given(stream) if wait is None else wait
@@ -90,6 +111,8 @@ def host_to_device(
     size = as_size(size)
     memory, address = _device(dst, size, "destination"), _host(src, size, "source")
     target, wait = _where(stream, memory, wait)
+    if size >= _staging.SMALLEST and _staged(True, target, wait, memory, address, size):
+        return
     if size:
         copy = target.context.binding.memcpy_htod
         _submit(target, wait, (memory,), src, copy, memory.address, address, size)
@@ -102,6 +125,8 @@ def device_to_host(
     size = as_size(size)
     memory, address = _device(src, size, "source"), _host(dst, size, "destination")
     target, wait = _where(stream, memory, wait)
+    if size >= _staging.SMALLEST and _staged(False, target, wait, memory, address, size):
+        return
     if size:
         copy = target.context.binding.memcpy_dtoh
         _submit(target, wait, (memory,), dst, copy, address, memory.address, size)

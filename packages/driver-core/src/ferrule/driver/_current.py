@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import gc
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ParamSpec, TypeVar, overload
@@ -11,12 +13,15 @@ from . import _choice, _manager
 from ._context import Context, contexts, sole_context
 from ._device import Device, device_count, device_that_had
 from ._event import Event
+from ._fork import guard_against_fork
 from ._memory import MemoryPointer
 from ._stream import Stream, StreamLike, is_stream_given, resolve_stream, scoped_stream
 from .errors import CudaSupportError
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+
+guard_against_fork()
 
 
 def current_context(devnum: int | None = None) -> Context:
@@ -143,6 +148,22 @@ def close() -> None:
     """
     for context in list(contexts.values()):
         context.close()
+
+
+def live_objects() -> Counter[str]:
+    """Count by kind the driver objects that live Python objects own, to look for leaks.
+
+    It first collects garbage, waits for the devices and frees what was dropped.
+    """
+    gc.collect()
+    counts: Counter[str] = Counter()
+    for context in list(contexts.values()):
+        context._reaper.drain()
+        counts.update(resource.kind for resource in list(context._resources))
+        counts["device memory"] += context.pool.stats().used_blocks
+    for cached in ("block", "fence", "staging"):
+        del counts[cached]
+    return +counts
 
 
 def set_memory_manager(mm_plugin: type[_manager.BaseCUDAMemoryManager] | None) -> None:

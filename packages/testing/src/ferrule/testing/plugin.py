@@ -1,1 +1,118 @@
-"""The pytest plugin."""
+"""Ferrule's pytest plugin. It touches the driver only for tests that ask for it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from ferrule.driver import Context, Stream
+
+__all__ = ["assert_no_leaks", "cuda_context", "cuda_stream", "no_cuda_leaks"]
+
+_MARKERS = {"gpu": "needs a real GPU", "emulator": "needs Ferrule's emulator"}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ferrule")
+    group.addoption("--require-gpu", action="store_true", help="fail if there is no real GPU")
+    group.addoption(
+        "--ferrule-check",
+        action="store_true",
+        help="have the emulator check kernels for bugs (sets FERRULE_CHECK=1)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for name, meaning in _MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+    if config.getoption("--ferrule-check"):
+        patch = pytest.MonkeyPatch()
+        patch.setitem(os.environ, "FERRULE_CHECK", "1")
+        config.add_cleanup(patch.undo)
+
+
+def _device_kind() -> tuple[str, str]:
+    """Return "gpu", "emulator" or "", and the device's name or why there is none."""
+    from ferrule import driver
+
+    try:
+        device = driver.Device(0)
+    except driver.CudaSupportError as error:
+        return "", str(error)
+    return "emulator" if device.code_format == "nvvm-ir" else "gpu", f"found {device.name}"
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if session.config.getoption("--require-gpu"):
+        kind, found = _device_kind()
+        if kind != "gpu":
+            raise pytest.UsageError(f"--require-gpu needs a real GPU: {found}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for name, meaning in _MARKERS.items():
+        if item.get_closest_marker(name):
+            kind, found = _device_kind()
+            if kind != name:
+                pytest.skip(f"{meaning}: {found}")
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    driver = sys.modules.get("ferrule.driver")
+    if driver is not None and driver.is_started():
+        name, device = driver.get_binding().name, driver.Device(0).name
+        terminalreporter.write_line(f"ferrule: binding {name}, device {device}")
+
+
+@pytest.fixture
+def cuda_context() -> Iterator[Context]:
+    """The current context, synchronised after the test. Skips the test if there is no device."""
+    from ferrule import driver
+
+    kind, found = _device_kind()
+    if not kind:
+        pytest.skip(found)
+    context = driver.current_context()
+    yield context
+    # So that a kernel's error is laid at the test that launched it.
+    if not context.closed:
+        context.synchronize()
+
+
+@pytest.fixture
+def cuda_stream(cuda_context: Context) -> Iterator[Stream]:
+    """A new stream, closed after the test."""
+    stream = cuda_context.create_stream()
+    yield stream
+    stream.close()
+
+
+@contextmanager
+def assert_no_leaks() -> Iterator[None]:
+    """Fail if the block leaves more memory, streams, events or graphs alive than it found.
+
+    Modules are not counted, since a kernel keeps its own.
+    """
+    from ferrule import driver
+
+    before = driver.live_objects()
+    yield
+    leaked = driver.live_objects() - before
+    del leaked["module"]
+    if leaked:
+        found = ", ".join(f"{count} x {kind}" for kind, count in sorted(leaked.items()))
+        raise AssertionError(f"CUDA objects are still alive: {found}")
+
+
+@pytest.fixture
+def no_cuda_leaks(cuda_context: Context) -> Iterator[None]:
+    """`assert_no_leaks` around the test."""
+    with assert_no_leaks():
+        yield

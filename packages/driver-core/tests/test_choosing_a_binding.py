@@ -1,0 +1,106 @@
+"""Each case runs in an interpreter that sees driver-core and made-up bindings, and nothing else."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ferrule import driver
+
+FAKE = """
+from ferrule.driver import Binding, CudaAPIError
+class Fake(Binding):
+    name = {name!r}
+    def init(self):
+        if {status}:
+            raise CudaAPIError({status}, "cuInit")
+    def driver_get_version(self):
+        return {version}
+    def device_get_count(self):
+        return 1
+"""
+SHOW = """
+try:
+    print(driver.get_binding().name, len(driver.gpus), [m for m in sys.modules if "fake_" in m])
+except driver.CudaSupportError as error:
+    print(error, driver.is_available())
+"""
+ALL = ("ctypes", "nvbinding", "emulator")
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(installed, source=SHOW, status=0, version=13000, **variables):
+        for name in installed:
+            info = tmp_path / f"{'ferrule' if name in ALL else 'acme'}_{name}-1.dist-info"
+            info.mkdir()
+            (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+            (info / "entry_points.txt").write_text(
+                f"[ferrule.bindings]\n{name} = fake_{name}:Fake\n\n[other]\nctypes = no:no\n"
+            )
+            code = FAKE.format(name=name, status=status, version=version)
+            (tmp_path / f"fake_{name}.py").write_text(code)
+        head = (
+            "import sys, types\n"
+            "ferrule = sys.modules['ferrule'] = types.ModuleType('ferrule')\n"
+            f"ferrule.__path__ = [{str(Path(driver.__file__).parents[1])!r}]\n"
+            "from ferrule import driver\n"
+        )
+        ours = ("FERRULE", "NUMBA", "PYTHONPATH", "CUDA_VISIBLE")
+        env = {k: v for k, v in os.environ.items() if not k.startswith(ours)} | variables
+        command = [sys.executable, "-S", "-c", head + source]
+        done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return (done.stdout + done.stderr).strip()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "installed, variables, chosen",
+    [
+        (ALL, {}, "nvbinding"),
+        (("ctypes", "emulator"), {}, "ctypes"),
+        (ALL, {"NUMBA_CUDA_USE_NVIDIA_BINDING": "0"}, "ctypes"),
+        (ALL, {"NUMBA_ENABLE_CUDASIM": "1"}, "emulator"),
+        (ALL, {"NUMBA_ENABLE_CUDASIM": "0"}, "nvbinding"),
+        (ALL, {"NUMBA_ENABLE_CUDASIM": "1", "FERRULE_BINDING": "ctypes"}, "ctypes"),
+        (("ctypes", "remote"), {"FERRULE_BINDING": "remote"}, "remote"),
+    ],
+)
+def test_order_of_choice_and_only_one_import(run, installed, variables, chosen):
+    assert run(installed, **variables) == f"{chosen} 1 ['fake_{chosen}']"
+
+
+def test_use_binding_comes_first_and_only_before_use(run):
+    late = "try:\n driver.use_binding('nvbinding')\nexcept RuntimeError as error:\n print(error)"
+    use = "driver.use_binding('ctypes')\n"
+    output = run(ALL, use + SHOW + use + late, FERRULE_BINDING="emulator")
+    assert output.startswith("ctypes 1") and "already in use" in output
+
+
+def test_numbas_variable_for_a_missing_binding_warns(run):
+    output = run(["ctypes"], NUMBA_CUDA_USE_NVIDIA_BINDING="1")
+    assert output.startswith("ctypes 1") and "Warning: NUMBA_CUDA_USE_NVIDIA_BINDING" in output
+
+
+@pytest.mark.parametrize(
+    "installed, settings, phrases",
+    [
+        (["emulator"], {}, ["No binding", "pip install ferrule-driver-ctypes"]),
+        (["ctypes"], {"FERRULE_BINDING": "ctype"}, ["'ctype'", "unknown", "Installed: ctypes"]),
+        ([], {"FERRULE_BINDING": "emulator"}, ["pip install ferrule-testing"]),
+        (ALL, {"status": 100, "CUDA_VISIBLE_DEVICES": ""}, ["no GPU", "CUDA_VISIBLE_DEVICES=''"]),
+        (ALL, {"version": 11080}, ["11.8", "525"]),
+    ],
+)
+def test_one_message_names_the_cure(run, installed, settings, phrases):
+    output = run(installed, **settings)
+    assert all(phrase in output for phrase in phrases) and output.endswith("False")
+
+
+def test_imports_are_lean(run):
+    slow = "{'asyncio', 'importlib.metadata', 'concurrent.futures', 'logging', 'inspect'}"
+    assert run(ALL, f"driver.is_available(); print({slow} & set(sys.modules))") == "set()"

@@ -1,0 +1,110 @@
+"""Callbacks and awaiting."""
+
+import asyncio
+import sys
+import threading
+import time
+
+import pytest
+
+from ferrule import driver
+from ferrule.testing.conformance._support import Foreign, add, delay, download, run_python, upload
+
+
+@pytest.mark.parametrize("whole_context", [False, True])
+def test_callbacks_run_in_order_and_are_waited_for(context, stream, whole_context):
+    calls = []
+    delay(stream)
+    for number in range(50):
+        stream.add_callback(lambda *args: calls.append(args), number)
+    (context if whole_context else stream).synchronize()
+    assert calls == [(stream, 0, number) for number in range(50)]
+    assert not stream.attention
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [lambda s: s, lambda s: Foreign(s.raw_handle), lambda s: driver.external_stream(int(s))],
+)
+def test_later_work_starts_after_a_callback_that_calls_cuda(stream, spell):
+    memory, seen = upload([0]), []
+
+    def callback(stream, status, arg):
+        time.sleep(0.02)
+        add(memory, 10, stream)
+        stream.synchronize()
+        seen.extend(download(memory))
+
+    delay(stream)
+    add(memory, 1, stream)
+    stream.add_callback(callback)
+    add(memory, 100, spell(stream))
+    stream.synchronize()
+    assert (seen, download(memory)) == ([11], [111])
+
+
+def test_callback_without_hold_delays_nothing(stream):
+    memory, release, done = upload([0]), threading.Event(), driver.event()
+    stream.add_callback(lambda *args: release.wait(60), hold=False)
+    add(memory, 1, stream)
+    done.record(stream)
+    done.synchronize()
+    values, finished = download(memory), stream.query()
+    release.set()
+    assert (values, finished) == ([1], False)
+
+
+def test_failing_callback_warns_and_the_next_one_runs(stream):
+    calls = []
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
+        stream.add_callback(lambda *args: 1 / 0)
+        stream.add_callback(lambda *args: calls.append(1))
+        stream.synchronize()
+    assert calls == [1]
+
+
+def test_tasks_await_their_own_streams():
+    async def task(value):
+        memory, stream = upload([value]), driver.stream(non_blocking=True)
+        with stream:
+            delay()
+            stream.async_done().cancel()
+            assert await stream.async_done() is stream
+            assert driver.as_stream() is stream
+            add(memory, 1)
+            await stream
+        return download(memory)
+
+    async def main():
+        return await asyncio.gather(*map(task, range(3)))
+
+    assert asyncio.run(main()) == [[1], [2], [3]]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(sys.platform != "linux", reason="loads libcuda by name")
+def test_no_deadlock_against_a_library_that_waits_with_the_gil_held():
+    output = run_python("""
+        context, stream, calls = driver.current_context(), driver.stream(), []
+        cuda, stop = ctypes.PyDLL("libcuda.so.1"), threading.Event()
+
+        def rude():
+            with context:
+                while not stop.wait(0.0005):
+                    pointer = ctypes.c_uint64()
+                    assert cuda.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(256)) == 0
+                    assert cuda.cuMemFree_v2(pointer) == 0
+                    assert cuda.cuStreamSynchronize(stream.handle) == 0
+
+        thread = threading.Thread(target=rude)
+        thread.start()
+        for number in range(10_000):
+            if number % 100 == 0:
+                delay(stream, 0.0005)
+            stream.add_callback(lambda stream, status, arg: calls.append(arg), number)
+        stream.synchronize()
+        stop.set()
+        thread.join()
+        print(calls == list(range(10_000)))
+    """)
+    assert output == "True"

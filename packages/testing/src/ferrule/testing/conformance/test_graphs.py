@@ -1,0 +1,116 @@
+"""Capturing and replaying graphs."""
+
+import weakref
+
+import pytest
+
+from ferrule import driver
+from ferrule.driver.enums import CaptureMode
+from ferrule.testing.conformance._support import add, delay, download, upload
+
+
+def test_capture_runs_nothing_and_replay_runs_everything(context, stream):
+    memory, host = upload([0]), context.memhostalloc(4)
+    with stream.capture() as graph:
+        assert stream.capturing
+        with pytest.raises(driver.ClosedError, match="still being captured"):
+            graph.launch()
+        add(memory, 2)
+        driver.device_to_host(host, memory, 4, stream)
+    assert download(memory) == [0] and not stream.capturing
+    graph.launch()
+    graph.launch()
+    stream.synchronize()
+    with driver.stream().auto_synchronize() as other:
+        graph.launch(other)
+    assert host.buffer()[0] == 6
+
+
+def test_graph_keeps_its_memory_until_its_last_replay_is_over(stream):
+    out = upload([0])
+    with stream.capture() as graph:
+        temporary = driver.memalloc(4)
+        driver.device_memset(temporary, 0, 4, stream)
+        delay()
+        add(temporary, 5)
+        driver.device_to_device(out, temporary, 4, stream)
+    alive = weakref.ref(temporary)
+    del temporary
+    graph.launch()
+    graph.close()
+    graph.close()
+    assert alive() is not None
+    stream.synchronize()
+    assert download(out) == [5] and alive() is None
+    with pytest.raises(driver.ClosedError, match="closed"):
+        graph.launch()
+
+
+def test_replay_refuses_memory_that_was_freed(stream):
+    memory = upload([0])
+    with stream.capture() as graph:
+        add(memory, 1)
+    graph.launch()
+    memory.close()
+    with pytest.raises(driver.ClosedError, match="freed"):
+        graph.launch()
+
+
+def test_capture_follows_events_into_other_streams(stream):
+    memory, side = upload([0]), driver.stream(non_blocking=True)
+    with stream.capture() as graph:
+        side.wait_stream(stream)
+        add(memory, 1, side)
+        stream.wait_stream(side)
+    assert not side.attention
+    graph.launch()
+    stream.synchronize()
+    assert download(memory) == [1]
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda stream, memory: stream.synchronize(),
+        lambda stream, memory: stream.query(),
+        lambda stream, memory: stream.add_callback(print),
+        lambda stream, memory: stream.capture().__enter__(),
+        lambda stream, memory: download(memory),
+        lambda stream, memory: driver.synchronize(),
+        lambda stream, memory: add(memory, 1, driver.legacy_default_stream()),
+    ],
+)
+def test_what_cannot_be_captured_says_so_and_leaves_the_stream_usable(operation):
+    stream, memory = driver.stream(), upload([0])
+    with pytest.raises(driver.CaptureError, match="captured"), stream.capture():
+        add(memory, 100)
+        operation(stream, memory)
+    add(memory, 1, stream)
+    assert download(memory) == [1]
+
+
+def test_legacy_stream_cannot_be_captured():
+    with (
+        pytest.raises(driver.CaptureError, match="legacy"),
+        driver.legacy_default_stream().capture(),
+    ):
+        pass
+
+
+def test_pool_does_not_disturb_another_librarys_capture(context):
+    binding, stream = context.binding, driver.stream()
+    dropped, memory = upload([0]), upload([0])
+    add(dropped, 1)
+    context.synchronize()
+    binding.stream_begin_capture(stream.raw_handle, CaptureMode.GLOBAL)
+    try:
+        del dropped
+        add(memory, 1, stream)
+        kept = driver.memalloc(777_777), context.memhostalloc(8, mapped=True)
+    finally:
+        graph = binding.stream_end_capture(stream.raw_handle)
+    executable = binding.graph_instantiate(graph)
+    binding.graph_launch(executable, stream.raw_handle)
+    binding.graph_destroy(graph)
+    binding.graph_exec_destroy(executable)
+    assert download(memory) == [1] and kept

@@ -1,0 +1,144 @@
+"""Kinds of memory, copies and fills."""
+
+import ctypes
+import mmap
+import random
+
+import pytest
+
+from ferrule import driver
+from ferrule.testing.conformance._support import add, delay, download, upload
+
+
+def test_views():
+    memory = upload(range(6))
+    inner = memory.view(4).view(4, 12)
+    assert (inner.owner, inner.size) == (memory, 8)
+    assert inner.device_pointer_value == memory.device_pointer_value + 8
+    assert driver.device_extents(inner)[0] == memory.address
+    with pytest.raises(ValueError, match="24 bytes"):
+        memory.view(8, 28)
+    del memory
+    upload([9] * 6)
+    assert download(inner) == [2, 3]
+
+
+def test_closing_memory_closes_its_views(stream):
+    memory = upload([1, 2])
+    view = memory.view(4)
+    add(view, 1, stream)
+    memory.close()
+    memory.free()
+    assert view.closed and view.last_stream is None
+    with pytest.raises(driver.ClosedError, match="freed"):
+        download(view)
+
+
+def test_empty_memory(context):
+    memory = context.memalloc(0)
+    assert (memory.device_pointer.value, memory.size, download(memory)) == (None, 0, [])
+    assert len(context.memhostalloc(0).buffer()) == len(context.memallocmanaged(0).buffer()) == 0
+
+
+def test_bad_copies_change_nothing():
+    memory = upload([1, 2])
+    for error, match, copy in [
+        (ValueError, "destination", lambda: driver.host_to_device(memory, bytes(12), 12)),
+        (ValueError, "source", lambda: driver.host_to_device(memory, bytes(4), 8)),
+        (ValueError, "writable", lambda: driver.device_to_host(bytes(8), memory, 8)),
+        (ValueError, "contig", lambda: driver.host_to_device(memory, memoryview(b"abcd")[::2], 2)),
+        (ValueError, "overlap", lambda: driver.device_to_device(memory, memory.view(2), 6)),
+        (ValueError, "-1", lambda: driver.device_memset(memory, 0, -1)),
+        (ValueError, "256", lambda: driver.device_memset(memory, 256, 8)),
+        (ValueError, "pitch", lambda: driver.copy_2d(memory, 2, bytes(8), 4, 4, 2)),
+        (TypeError, "device memory", lambda: driver.host_to_device(bytearray(8), memory, 8)),
+        (TypeError, "host buffer", lambda: driver.host_to_device(memory, [0, 0], 8)),
+        (TypeError, "integer", lambda: driver.memalloc(8.0)),
+        (ValueError, "-8", lambda: driver.memalloc(-8)),
+    ]:
+        with pytest.raises(error, match=match):
+            copy()
+    assert download(memory) == [1, 2]
+
+
+@pytest.mark.parametrize("code, value", [("B", 0xAB), ("H", 0xABCD), ("I", 0xABCDEF01)])
+def test_fills(code, value):
+    size = {"B": 1, "H": 2, "I": 4}[code]
+    memory = driver.memalloc(8 * size)
+    memory.memset(0)
+    driver.device_memset(memory, value, 2 * size, item_size=size)
+    driver.device_memset_2d(memory.view(3 * size), 3 * size, 1, 2 * size, 2, item_size=size)
+    assert download(memory, code) == [value, value, 0, 1, 1, 0, 1, 1]
+
+
+def test_pitched_copies():
+    first, second, host = upload([0, 0]), upload([0, 0]), bytearray(b"......")
+    driver.copy_2d(first, 4, b"abcdef", 3, 2, 2)
+    driver.copy_2d(second, 2, first, 4, 2, 2)
+    driver.copy_2d(host, 3, second, 2, 2, 2)
+    assert host == b"ab.de."
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_large_pageable_copies_keep_stream_order(stream, asynchronous):
+    data = random.Random(1).randbytes(65_537) * 300
+    memory, back = driver.memalloc(len(data)), bytearray(len(data))
+    named = stream if asynchronous else None
+    with stream:
+        delay()
+        driver.device_memset(memory, 0, len(data), stream)
+        driver.host_to_device(memory, data, len(data), named)
+        delay()
+        driver.device_memset(memory, 7, 1, stream)
+        driver.device_to_host(back, memory, len(data), named)
+    stream.synchronize()
+    same = back == b"\7" + data[1:]
+    assert same
+
+
+def test_asynchronous_copy_keeps_a_dropped_source(context, stream):
+    memory, source = upload([0]), context.memhostalloc(4, portable=True, wc=True)
+    source.buffer()[:] = b"\3\0\0\0"
+    delay(stream)
+    driver.host_to_device(memory, source, 4, stream)
+    del source
+    context.memhostalloc(4).buffer()[:] = b"junk"
+    stream.synchronize()
+    assert download(memory) == [3]
+
+
+def test_kernels_address_mapped_and_managed_memory(context, stream):
+    managed = context.memallocmanaged(8)
+    for memory in (context.memhostalloc(8, mapped=True), managed):
+        values = memory.buffer().cast("i")
+        values[0], values[1] = 1, 2
+        managed.prefetch(stream=stream)
+        add(memory, 5, stream)
+        managed.prefetch(-1, stream)
+        context.synchronize()
+        assert values.tolist() == [6, 7]
+        with pytest.raises(BufferError):
+            memory.close()
+
+
+@pytest.mark.parametrize("close", [False, True])
+def test_pinning_the_same_memory_again(context, stream, close):
+    host = mmap.mmap(-1, 4096)
+    for _ in range(3):
+        memory = context.mempin(host, driver.host_pointer(host), 4096, mapped=True)
+        delay(stream, 0.002)
+        add(memory, 1, stream)
+        if close:
+            memory.close()
+        del memory
+    stream.synchronize()
+    assert host[0] == host[4092] == 3
+
+
+def test_host_buffers_of_any_kind():
+    value = ctypes.c_double()
+    assert driver.host_memory_extents(value) == (
+        ctypes.addressof(value),
+        ctypes.addressof(value) + 8,
+    )
+    assert driver.host_memory_size(b"abc") == 3

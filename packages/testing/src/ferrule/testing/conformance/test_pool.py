@@ -1,0 +1,174 @@
+"""The pool, and plugins in its place."""
+
+import ctypes
+import os
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ferrule import driver
+from ferrule.testing.conformance._support import add, delay, download, upload
+from ferrule.testing.plugin import assert_no_leaks
+
+caching = pytest.mark.skipif(
+    bool(os.environ.get("FERRULE_CHECK") or os.environ.get("FERRULE_POOL")),
+    reason="the pool may be switched off",
+)
+
+
+@caching
+def test_blocks_are_reused_counted_and_given_back(context):
+    driver.live_objects()
+    context.pool.trim()
+    before = context.pool.stats()
+    address = driver.memalloc(100_000).address
+    memory = driver.memalloc(100_001)
+    assert memory.address == address == driver.device_extents(memory)[0]
+    stats = context.pool.stats()
+    assert stats.driver_allocations - before.driver_allocations == 1
+    assert 100_001 <= stats.used_bytes - before.used_bytes <= 112_500
+    add(memory, 0)
+    del memory
+    assert len(context.deallocations) == 1
+    with driver.defer_cleanup():
+        assert context.pool.trim() == 0
+    assert context.pool.trim() == stats.used_bytes - before.used_bytes
+    assert context.pool.stats().cached_bytes == 0
+
+
+@pytest.mark.parametrize("kind", ["own", "per-thread", "bare handle"])
+def test_memory_dropped_while_in_use_is_not_handed_out(context, stream, kind):
+    raw = context.binding.stream_create(1, 0)
+    user = {
+        "own": stream,
+        "per-thread": driver.per_thread_default_stream(),
+        "bare handle": driver.external_stream(raw),
+    }[kind]
+    other, memory = driver.stream(non_blocking=True), upload([0] * 300)
+    delay(user)
+    add(memory.view(0), 1, user)
+    context.binding.stream_destroy(raw)
+    del memory
+    with ThreadPoolExecutor(1) as pool:
+        fresh = pool.submit(context.memalloc, 1200).result()
+    driver.device_memset(fresh, 0, 1200, other, wait=True)
+    context.synchronize()
+    assert download(fresh) == [0] * 300
+
+
+def test_memory_used_by_many_streams_does_not_keep_them_all():
+    memory, streams = upload([0]), []
+    for _ in range(100):
+        stream = driver.stream()
+        streams.append(weakref.ref(stream))
+        add(memory, 1, stream)
+        stream.synchronize()
+    assert download(memory) == [100]
+    assert sum(reference() is not None for reference in streams) < 40
+
+
+@caching
+def test_cache_is_bounded(context, monkeypatch):
+    monkeypatch.setattr(context.pool, "max_cached_bytes", 1 << 20)
+    blocks = [driver.memalloc(1 << 19) for _ in range(6)]
+    del blocks
+    context.synchronize()
+    assert 0 < context.pool.stats().cached_bytes <= 1 << 20
+
+
+def test_out_of_memory_empties_the_cache_first_and_is_recoverable(context):
+    upload([1])
+    size = 2 * context.device.total_memory
+    with pytest.raises(driver.OutOfMemoryError, match=f"{size:,} bytes") as caught:
+        driver.memalloc(size)
+    assert caught.value.code == 2 and isinstance(caught.value, MemoryError)
+    assert context.pool.stats().cached_blocks == 0
+    assert download(upload([2])) == [2]
+
+
+def test_threads_share_the_pool(context):
+    def work(number):
+        with context, driver.stream(non_blocking=True) as stream:
+            for turn in range(25):
+                add(upload([0] * 64), -1)
+                memory = upload([number] * 64)
+                add(memory, turn)
+                stream.add_callback(lambda *args: None, hold=turn % 2 == 0)
+                assert download(memory) == [number + turn] * 64
+            stream.synchronize()
+
+    add(upload([0]), 0)
+    with assert_no_leaks(), ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_finalizer_waits_only_for_streams_that_use_the_memory(context, stream):
+    backing, calls = upload([0]), []
+    driver.MemoryPointer(context, backing.address, 4, finalizer=lambda: calls.append("unused"))
+    assert calls == ["unused"]
+    memory = driver.MemoryPointer(
+        context, backing.address, 4, finalizer=lambda: calls.append("idle")
+    )
+    add(memory, 1, stream)
+    stream.synchronize()
+    del memory
+    assert calls == ["unused", "idle"]
+    host = context.memhostalloc(4)
+    host.buffer()[0] = 0
+    memory = driver.MemoryPointer(
+        context, backing.address, 4, finalizer=lambda: calls.append(host.buffer()[0])
+    )
+    delay(stream)
+    driver.device_to_host(host, memory, 4, stream)
+    del memory
+    stream.synchronize()
+    assert calls == ["unused", "idle", 1]
+
+
+class BindingsPointer:
+    """Like cuda.bindings' CUdeviceptr, it has int() and nothing else."""
+
+    def __init__(self, value):
+        self._value = value
+
+    def __int__(self):
+        return self._value
+
+
+@pytest.mark.parametrize("pointer_type", [int, ctypes.c_void_p, ctypes.c_uint64, BindingsPointer])
+def test_plugin(context, pointer_type):
+    class Plugin(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
+        interface_version = 1
+
+        def initialize(self):
+            self.ready = True
+
+        def get_memory_info(self):
+            return driver.MemoryInfo(1, 2)
+
+        def memalloc(self, size):
+            block = self.context.pool.memalloc(size + 256)
+            key, allocations = block.address + 256, self.allocations
+            allocations[key] = block
+            proxy = weakref.proxy(self.context)
+            return driver.MemoryPointer(
+                proxy, pointer_type(key), size, finalizer=lambda: allocations.pop(key)
+            )
+
+    driver.set_memory_manager(Plugin)
+    try:
+        manager, memory = context.memory_manager, upload([1])
+        add(memory, 1)
+        assert manager.ready and list(manager.allocations) == [memory.device_pointer.value]
+        assert memory.context is context and context.get_memory_info() == (1, 2)
+        assert context.get_ipc_handle(memory).offset == 256
+        assert download(memory) == [2]
+        del memory
+        assert not manager.allocations
+    finally:
+        driver.set_memory_manager(None)
+    assert context.memory_manager is context.pool
+    Plugin.interface_version = 2
+    with pytest.raises(RuntimeError, match="version 1 required"):
+        driver.set_memory_manager(Plugin)

@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ferrule import driver
+from ferrule.testing.plugin import assert_no_leaks
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(source, *options, binding="emulator"):
+        (tmp_path / "test_it.py").write_text("import os, sys, pytest\n" + source)
+        env = os.environ | {"FERRULE_BINDING": binding, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        command = [sys.executable, "-m", "pytest", "-p", "ferrule.testing.plugin", "-rs", *options]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    return run
+
+
+def test_markers_fixtures_and_summary(run):
+    output = run(
+        "@pytest.mark.gpu\ndef test_gpu(): assert False\n"
+        "@pytest.mark.emulator\ndef test_emulator(cuda_context, cuda_stream, no_cuda_leaks):\n"
+        "    assert cuda_stream.context is cuda_context and os.environ['FERRULE_CHECK'] == '1'\n"
+        "def test_leak(cuda_context, no_cuda_leaks): sys.kept = cuda_context.memalloc(8)\n",
+        "--ferrule-check",
+    )
+    assert "2 passed, 1 skipped, 1 error" in output and "1 x device memory" in output
+    assert "needs a real GPU" in output and "ferrule: binding emulator, device " in output
+
+
+def test_other_sessions_never_load_the_driver(run):
+    output = run("def test_it(): assert 'ferrule.driver' not in sys.modules")
+    assert "1 passed" in output and "ferrule: binding" not in output
+
+
+def test_without_a_device_fixtures_skip_and_say_why(run):
+    output = run("def test_it(cuda_stream): assert False", binding="absent")
+    assert "1 skipped" in output and "'absent'" in output
+
+
+def test_require_gpu_refuses_the_emulator(run):
+    output = run("def test_it(): pass", "--require-gpu")
+    assert "--require-gpu needs a real GPU" in output and "passed" not in output
+
+
+def test_leak_check_names_what_is_left(cuda_context):
+    with pytest.raises(AssertionError, match="1 x event, 1 x stream"), assert_no_leaks():
+        kept = driver.stream(), driver.event()
+        driver.memalloc(8)
+    assert not kept[0].closed
