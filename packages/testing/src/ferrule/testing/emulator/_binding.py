@@ -1,0 +1,40 @@
+"""The emulator's binding, put together from its parts."""
+
+from collections import Counter
+
+from ._context_calls import ContextCalls
+from ._copy_calls import CopyCalls
+from ._core import LOCK
+from ._graph_calls import GraphCalls
+from ._ipc_calls import IpcCalls
+from ._module_calls import ModuleCalls
+from ._stream_calls import StreamCalls
+
+
+class EmulatorBinding(ContextCalls, StreamCalls, CopyCalls, IpcCalls, ModuleCalls, GraphCalls):
+    """The `Binding` protocol on the CPU. Each instance is a machine of its own.
+
+    Args:
+        devices: how many devices there are; by default `FERRULE_EMULATOR_DEVICES`, or 1.
+        memory: each device's bytes; by default `FERRULE_EMULATOR_MEMORY`, or 8 GiB.
+        checking: whether to look for bugs; by default `FERRULE_CHECK`.
+
+    Attributes:
+        faults: makes driver calls fail on demand.
+    """
+
+    name = "emulator"
+
+    def live_handles(self) -> dict[str, int]:
+        """How many things of each kind have been created and not destroyed.
+
+        The kinds are "stream", "event", "module", "graph", "executable", "context" (a count of
+        retains), and "device", "managed", "pinned", "registered" or "imported" with " memory".
+        Those with none are left out.
+        """
+        with LOCK:
+            counts = Counter(type(each).__name__.lower() for each in self._handles.values())
+            del counts["function"]
+            counts["context"] = sum(context.retains for context in self._contexts)
+            counts.update(f"{each.kind.value} memory" for each in self._memory.counted())
+            return dict(+counts)

@@ -1,0 +1,64 @@
+"""The emulated device: a small card of compute capability 9.0."""
+
+from ferrule.driver.enums import DeviceAttribute
+
+from ._jit.runtime.layout import SHARED_CAPACITY
+
+MULTIPROCESSORS = 8
+MAX_GRID = (2**31 - 1, 65_535, 65_535)
+MAX_BLOCK = (1024, 1024, 64)
+MAX_THREADS = 1024
+STATIC_SHARED = 49_152
+MAX_PARAMS = 32_764
+
+_THREADS_PER_MULTIPROCESSOR = 2048
+_BLOCKS_PER_MULTIPROCESSOR = 32
+_RESERVED_SHARED = 1024
+
+_VALUES = {
+    **{f"MAX_BLOCK_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_BLOCK, strict=True)},
+    **{f"MAX_GRID_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_GRID, strict=True)},
+    "MAX_THREADS_PER_BLOCK": MAX_THREADS,
+    "MAX_SHARED_MEMORY_PER_BLOCK": STATIC_SHARED,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": SHARED_CAPACITY,
+    "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": SHARED_CAPACITY + _RESERVED_SHARED,
+    "RESERVED_SHARED_MEMORY_PER_BLOCK": _RESERVED_SHARED,
+    "MULTIPROCESSOR_COUNT": MULTIPROCESSORS,
+    "MAX_THREADS_PER_MULTIPROCESSOR": _THREADS_PER_MULTIPROCESSOR,
+    "MAX_BLOCKS_PER_MULTIPROCESSOR": _BLOCKS_PER_MULTIPROCESSOR,
+    "MAX_REGISTERS_PER_BLOCK": 65_536,
+    "MAX_REGISTERS_PER_MULTIPROCESSOR": 65_536,
+    "TOTAL_CONSTANT_MEMORY": 65_536,
+    "WARP_SIZE": 32,
+    "MAX_PITCH": 2**31 - 1,
+    "CLOCK_RATE": 1_000_000,
+    "MEMORY_CLOCK_RATE": 1_000_000,
+    "GLOBAL_MEMORY_BUS_WIDTH": 64,
+    "L2_CACHE_SIZE": 1 << 20,
+    "TEXTURE_ALIGNMENT": 512,
+    "TEXTURE_PITCH_ALIGNMENT": 32,
+    "ASYNC_ENGINE_COUNT": 2,
+    "COMPUTE_CAPABILITY_MAJOR": 9,
+    "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO": 2,
+    "HOST_NUMA_ID": -1,
+    "GPU_OVERLAP": 1,
+    "CAN_MAP_HOST_MEMORY": 1,
+    "CONCURRENT_KERNELS": 1,
+    "UNIFIED_ADDRESSING": 1,
+    "STREAM_PRIORITIES_SUPPORTED": 1,
+    "MANAGED_MEMORY": 1,
+    "CONCURRENT_MANAGED_ACCESS": 1,
+    "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM": 1,
+    "HOST_REGISTER_SUPPORTED": 1,
+    "COOPERATIVE_LAUNCH": 1,
+    "CLUSTER_LAUNCH": 1,
+    "IPC_EVENT_SUPPORTED": 1,
+}
+ATTRIBUTES = {member.value: _VALUES.get(member.name, 0) for member in DeviceAttribute}
+
+
+def blocks_per_multiprocessor(threads: int, shared: int) -> int:
+    """How many blocks of this size are resident at once."""
+    by_threads = _THREADS_PER_MULTIPROCESSOR // (-(-threads // 32) * 32)
+    by_shared = (SHARED_CAPACITY + _RESERVED_SHARED) // (shared + _RESERVED_SHARED)
+    return min(_BLOCKS_PER_MULTIPROCESSOR, by_threads, by_shared)

@@ -1,0 +1,126 @@
+"""Turns a piece of inline PTX into the body of a function, one statement at a time."""
+
+import re
+import struct
+from collections.abc import Sequence
+
+from .errors import LoadError
+from .table import Body, instruction
+from .text import split_commas, unescape
+
+_STATEMENT = re.compile(r"(?:@(!?)(\S+)\s+)?(\S+)\s*(.*)", re.S)
+_FLOATS = {"f16": "half", "f32": "float", "f64": "double", "pred": "i1"}
+
+
+def ir_type(kind: str) -> str:
+    """The IR type that holds a PTX type. bf16 and pairs of halves travel as integers."""
+    if kind.endswith("x2") or kind == "tf32":
+        return "i32"
+    return _FLOATS.get(kind) or "i" + kind.lstrip("bfsu")
+
+
+class Statement(Body):
+    """A `Body` with PTX registers. `operands` are those of the statement being written."""
+
+    def __init__(self, result: str, params: Sequence[str], checking: bool, site: int) -> None:
+        super().__init__(result, params, checking)
+        self.site = site
+        self.operands: list[str] = []
+        self._registers: dict[str, str] = {}
+
+    def declare(self, register: str) -> None:
+        self._registers[register] = f"%r{len(self.lines)}"
+        self.lines.insert(0, f"{self._registers[register]} = alloca i64")
+
+    def read(self, operand: int | str, kind: str) -> str:
+        """An operand, given by position or by its text, as a value of the PTX type `kind`."""
+        text = self.operands[operand] if isinstance(operand, int) else operand
+        if text.startswith("!"):
+            return self(f"xor i1 {self.read(text[1:], 'pred')}, true")
+        return self.from_bits(self.bits(text, kind), ir_type(kind))
+
+    def write(self, operand: int | str, kind: str, value: str) -> None:
+        """Set an operand to a value of the PTX type `kind`."""
+        if kind[0] == "s":
+            self.set_bits(operand, self.resize(value, ir_type(kind), "i64", signed=True))
+        else:
+            self.set_bits(operand, self.to_bits(value, ir_type(kind)))
+
+    def address(self, operand: int) -> str:
+        """The pointer in an operand such as `[$1+8]`."""
+        base, _, offset = self.operands[operand].strip("[]").partition("+")
+        pointer = self.from_bits(self.bits(base.strip()), "ptr")
+        return self(f"getelementptr i8, ptr {pointer}, i64 {int(offset or '0', 0)}")
+
+    def elements(self, operand: int) -> list[str]:
+        """The parts of an operand such as `{$0, $1}`, or the operand alone."""
+        return [part.strip() for part in self.operands[operand].strip("{}").split(",")]
+
+    def bits(self, text: str, kind: str = "b64") -> str:
+        """A register's or a literal's bits, as an i64."""
+        if text in self._registers:
+            return self(f"load i64, ptr {self._registers[text]}")
+        if text.startswith("%"):
+            size = "i64" if text in ("%clock64", "%globaltimer") else "i32"
+            name = text[1:].replace("lanemask_", "lanemask.")
+            return self.to_bits(self(f"call {size} @llvm.nvvm.read.ptx.sreg.{name}()"), size)
+        if re.fullmatch(r"0[fFdD][0-9a-fA-F]+", text):
+            return str(int(text[2:], 16))
+        if kind in ("f32", "f64"):
+            data = struct.pack("<f" if kind == "f32" else "<d", float(text))
+            return str(int.from_bytes(data, "little"))
+        return str(int(text.rstrip("U"), 0))
+
+    def set_bits(self, operand: int | str, bits: str) -> None:
+        text = self.operands[operand] if isinstance(operand, int) else operand
+        if text != "_":
+            self.do(f"store i64 {bits}, ptr {self._registers[text]}")
+
+
+def assemble(f: Statement, template: str, constraints: str) -> str | None:
+    """Write the statements of `template` into `f`, and return the name of the result."""
+    template = re.sub(r"\$\{(\d+)(?::\w+)?\}", r"$\1", unescape(template)).replace("%%", "%")
+    template = re.sub(r"//[^\n]*", "", template)
+    rules = [rule for rule in constraints.split(",") if rule and rule[0] != "~"]
+    outputs = sum(rule[0] == "=" for rule in rules)
+    for number in range(len(rules)):
+        f.declare(f"${number}")
+    for number, (rule, kind) in enumerate(zip(rules[outputs:], f.params, strict=True)):
+        register = f"${rule}" if rule.isdigit() else f"${outputs + number}"
+        f.set_bits(register, f.to_bits(f"%a{number}", kind))
+    for statement in template.split(";"):
+        if statement := statement.lstrip("{} \t\n").rstrip():
+            _write_statement(f, statement)
+    if f.result == "void":
+        return None
+    if f.result[0] != "{":
+        return f.from_bits(f.bits("$0"), f.result)
+    result = "undef"
+    for number, kind in enumerate(f.result.strip("{}").split(", ")):
+        value = f.from_bits(f.bits(f"${number}"), kind)
+        result = f(f"insertvalue {f.result} {result}, {kind} {value}, {number}")
+    return result
+
+
+def _write_statement(f: Statement, statement: str) -> None:
+    if declared := re.fullmatch(r"\.reg\s*\.\w+\s+(.*)", statement, re.S):
+        for name in declared[1].split(","):
+            f.declare(name.strip())
+        return
+    parts = _STATEMENT.fullmatch(statement)
+    assert parts is not None
+    negated, guard, opcode, operands = parts.groups()
+    entry = instruction.find(opcode)
+    if entry is None:
+        raise LoadError(f"the emulator does not know the PTX instruction '{opcode}'")
+    f.operands = split_commas(operands)
+    label = len(f.lines)
+    try:
+        if guard:
+            f.do(f"br i1 {f.read(negated + guard, 'pred')}, label %on{label}, label %off{label}")
+            f.do(f"on{label}:")
+        entry[0](f, *entry[1])
+    except (ValueError, LookupError) as error:
+        raise LoadError(f"cannot read the operands of the PTX '{statement}': {error}") from None
+    if guard:
+        f.do(f"br label %off{label}\noff{label}:")

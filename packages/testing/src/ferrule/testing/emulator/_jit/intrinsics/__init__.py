@@ -1,0 +1,1 @@
+"""Functions that kernels call and do not define, one family a file. See `table`."""

@@ -1,0 +1,66 @@
+"""Special registers."""
+
+import time
+from typing import TYPE_CHECKING
+
+from ..table import Body, intrinsic
+
+if TYPE_CHECKING:
+    from ..grid import Grid
+
+_REGISTER = r"llvm\.nvvm\.read\.ptx\.sreg\."
+_FIELDS = {
+    "tid": "Thread.",
+    "ctaid": "Block.",
+    "ntid": "Launch.ntid_",
+    "nctaid": "Launch.nctaid_",
+}
+
+
+def lane(f: Body) -> str:
+    """The running thread's lane, as an i64."""
+    return f(f"and i64 {f.field('Thread.index')}, 31")
+
+
+@intrinsic(_REGISTER + r"(n?tid|n?ctaid)\.([xyz])")
+def _index(f: Body, register: str, axis: str) -> str:
+    return f.from_bits(f.field(_FIELDS[register] + axis), "i32")
+
+
+@intrinsic(_REGISTER + "laneid")
+def _laneid(f: Body) -> str:
+    return f.from_bits(lane(f), "i32")
+
+
+@intrinsic(_REGISTER + "warpid")
+def _warpid(f: Body) -> str:
+    return f.from_bits(f(f"lshr i64 {f.field('Thread.index')}, 5"), "i32")
+
+
+@intrinsic(_REGISTER + "(warpsize|nwarpid|smid|nsmid|gridid)")
+def _fixed(f: Body, register: str) -> str:
+    return {"warpsize": "32", "nwarpid": "64", "smid": "0", "nsmid": "1", "gridid": "1"}[register]
+
+
+@intrinsic(_REGISTER + r"lanemask\.(eq|lt|le|gt|ge)")
+def _lanemask(f: Body, relation: str) -> str:
+    mask = f(f"shl i64 {2 if relation in ('le', 'gt') else 1}, {lane(f)}")
+    if relation != "eq":
+        mask = f(f"sub i64 {mask}, 1") if relation[0] == "l" else f(f"sub i64 0, {mask}")
+    return f.from_bits(mask, "i32")
+
+
+@intrinsic(_REGISTER + "dynamic_smem_size")
+def _dynamic_shared_size(f: Body) -> str:
+    return f.from_bits(f.field("Launch.dynamic_shared_size"), "i32")
+
+
+def _nanoseconds(grid: "Grid", first: int, second: int) -> int:
+    return time.monotonic_ns()
+
+
+@intrinsic(_REGISTER + "(?:clock|clock64|globaltimer)")
+def _clock(f: Body) -> str:
+    # The device's clock rate is 1 GHz, so a cycle is a nanosecond.
+    f.do("call void @ferrule.poll()")
+    return f.from_bits(f.ask(_nanoseconds), f.result)

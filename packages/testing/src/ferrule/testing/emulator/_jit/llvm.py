@@ -1,0 +1,115 @@
+"""Everything that touches LLVM. Callers hold the emulator's lock."""
+
+import atexit
+import ctypes.util
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import Any, Protocol
+
+from llvmlite import binding
+
+from .errors import LoadError
+
+_numbers = itertools.count()
+
+
+class Effort(Enum):
+    """How much work to spend on making code fast."""
+
+    NONE = 0
+    INLINE = 1
+    FULL = 2
+
+
+class Library(Protocol):
+    """Loaded code, which lasts as long as this object. Indexing gives an export's address."""
+
+    name: str
+
+    def __getitem__(self, symbol: str) -> int: ...
+
+
+def triple() -> str:
+    return str(binding.get_process_triple())
+
+
+@functools.cache
+def _machine(level: int) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
+    return binding.Target.from_triple(triple()).create_target_machine(
+        cpu=binding.get_host_cpu_name(),
+        features=binding.get_host_cpu_features().flatten(),
+        opt=level,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+@functools.cache
+def _engine() -> Any:
+    try:
+        ctypes.CDLL(None).j0  # noqa: B018
+    except AttributeError:
+        binding.load_library_permanently(ctypes.util.find_library("m"))
+    engine = binding.create_lljit_compiler(_machine(0), use_jit_link=True, suppress_errors=True)
+    # Libraries may be collected after the engine at exit, and unloading them would then crash.
+    atexit.register(engine.detach)
+    return engine
+
+
+def emit(source: str, effort: Effort) -> bytes:
+    """Compile IR to an object file."""
+    machine = _machine(0 if effort is Effort.NONE else 2)
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    # A context of its own frees the module's types and constants with it.
+    with binding.create_context() as context:
+        try:
+            module = binding.parse_assembly(header + source, context)
+        except RuntimeError as error:
+            raise LoadError(str(error)) from None
+        with module:
+            try:
+                module.verify()
+            except RuntimeError as error:
+                raise LoadError(f"the IR is not valid: {error}") from None
+            if effort is not Effort.NONE:
+                _optimise(module, machine, effort)
+            return bytes(machine.emit_object(module))
+
+
+def _optimise(module: Any, machine: Any, effort: Effort) -> None:
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    with binding.create_pass_builder(machine, options) as builder:
+        if effort is Effort.FULL:
+            passes = builder.getModulePassManager()
+        else:
+            passes = binding.create_new_module_pass_manager()
+            passes.add_always_inliner_pass()
+        with passes:
+            passes.run(module, builder)
+
+
+def link(
+    code: bytes,
+    exports: Iterable[str],
+    imports: Mapping[str, int] | None = None,
+    libraries: Iterable[Library] = (),
+) -> Library:
+    """Load an object file. Its other symbols come from `libraries`, then from the process."""
+    builder = binding.JITLibraryBuilder().add_object_img(code)
+    for library in libraries:
+        builder.add_jit_library(library.name)
+    builder.add_current_process()
+    for name, address in (imports or {}).items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    try:
+        loaded: Library = builder.link(_engine(), f"ferrule{next(_numbers)}")
+    except RuntimeError as error:
+        raise LoadError(f"linking for the host failed: {error}") from None
+    return loaded

@@ -1,0 +1,1 @@
+"""Instructions of inline PTX, one family a file. See `table` and `assembly`."""
