@@ -136,7 +136,7 @@ class DeviceNDArray(DeviceNDArrayBase):
             axes = self._axes(axis)
         if any(self.shape[number] != 1 for number in axes):
             raise ValueError(
-                f"cannot squeeze out axis {axis} of shape {self.shape}: its size is not equal to one"
+                f"cannot squeeze axis {axis} of shape {self.shape}: its size is not equal to one"
             )
         key = (0 if number in axes else slice(None) for number in range(self.ndim))
         return self._select((*key, ...))[0]._bound(stream)
@@ -159,7 +159,7 @@ class DeviceNDArray(DeviceNDArrayBase):
                 )
             if not new or shape[-1] * old % new:
                 raise ValueError(
-                    f"{new} bytes of {dtype} are no divisor of the {shape[-1] * old} in the last axis"
+                    f"{dtype}'s size is no divisor of the last axis of {shape[-1] * old} bytes"
                 )
             shape, strides = (*shape[:-1], shape[-1] * old // new), (*strides[:-1], new)
         return view_of(self, 0, *check_layout(shape, strides, dtype, "C"))

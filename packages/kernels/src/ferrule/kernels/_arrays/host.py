@@ -28,7 +28,7 @@ class _Unshared(np.ndarray[Any, Any]):
         return np.asarray(self).__reduce_ex__(protocol)
 
 
-class _Shared(_Unshared, DeviceNDArrayBase):  # type: ignore[misc]
+class _Shared(_Unshared, DeviceNDArrayBase):  # type: ignore[misc, override]
     """Both a NumPy array and a device array, as are its views."""
 
     _memory: HostMemory
@@ -159,9 +159,12 @@ def _pin(arrays: list[HostArray], mapped: bool) -> Iterator[list[HostMemory]]:
             low, high = span(array.shape, array.strides, array.itemsize)
             memories.append(context.mempin(array, host_address(array) + low, high - low, mapped))
             stack.callback(memories[-1].close)
-        # Copies know these arrays only by address, so the memory cannot tell who still uses it.
-        stack.callback(lambda: context.closed or context.synchronize())
-        yield memories
+        try:
+            yield memories
+        finally:
+            # Copies know these arrays only by address, so the memory cannot tell who uses it.
+            if not context.closed:
+                context.synchronize()
 
 
 @contextmanager

@@ -114,7 +114,8 @@ def _copy_rows(device: Region, host: HostArray, up: bool, stream: Stream, wait: 
 
 def _core(host: HostArray, strides: Shape) -> HostArray:
     """Returns the view with one element along each axis that `strides` broadcasts."""
-    return host[(*map(slice, without_repeats(host.shape, strides)), ...)]
+    key: Any = (*map(slice, without_repeats(host.shape, strides)), ...)
+    return np.asarray(host[key])
 
 
 def _is_packed(host: HostArray) -> bool:
