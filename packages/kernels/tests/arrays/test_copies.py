@@ -161,7 +161,7 @@ def test_mismatches_are_refused_and_change_nothing():
     with pytest.raises(TypeError, match="NumPy array"):
         device.copy_to_host([0.0] * 4)
     with pytest.raises(ValueError, match="copy=False"):
-        np.array(device, copy=False)
+        device.__array__(copy=False)
     assert device.copy_to_host().tolist() == [0, 1, 2, 3]
 
 
@@ -178,6 +178,19 @@ def test_record_round_trip():
     assert isinstance(device, cuda.devicearray.DeviceRecord)
     device.copy_to_host(host[1])
     assert host.tolist() == [(1, 2.5)] * 2
+    assert device.copy_to_host(np.zeros_like(host)[0].copy()).item() == (1, 2.5)
+
+
+def test_an_integer_wraps_as_in_a_kernel():
+    device = cuda.device_array(2, np.uint32)
+    device[:] = -1
+    assert device.copy_to_host().tolist() == [2**32 - 1] * 2
+
+
+def test_a_shallow_copy_shares_memory_as_in_numba():
+    device = cuda.to_device(np.zeros(2))
+    copy.copy(device)[1] = 3
+    assert device[1] == 3
 
 
 @pytest.mark.parametrize(

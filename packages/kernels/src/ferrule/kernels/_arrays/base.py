@@ -221,9 +221,16 @@ class DeviceNDArrayBase:
         """Copies the elements into the NumPy array `ary`, or into a new one, and returns it."""
         if ary is None:
             ary = host = self._host_like()
-        elif isinstance(ary, np.ndarray | np.void):
-            host = np.asarray(ary)  # That of a record shares its memory too.
+        elif isinstance(ary, np.ndarray):
+            host = np.asarray(ary)
             copying.check_alike(self, host)
+        elif isinstance(ary, np.void) and ary.dtype.names is not None:
+            # NumPy lets nothing but the record itself write to it.
+            copying.check_alike(self, host := np.empty((), ary.dtype))
+            copying.read(host, self, stream, wait=True)
+            for name in ary.dtype.names:
+                ary[name] = host[name]
+            return ary
         else:
             raise TypeError(f"copy_to_host needs a NumPy array to fill, not {type(ary).__name__}")
         copying.read(host, self, stream, not is_stream_given(stream))

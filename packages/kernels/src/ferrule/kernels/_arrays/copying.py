@@ -22,6 +22,8 @@ def as_host_array(value: Any, dtype: DType | None = None) -> HostArray:
     """Returns `value` as a plain NumPy array, and refuses to drop a mask."""
     if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise TypeError("a device array has no mask; pass array.filled(value), or array.data")
+    if type(value) is int and dtype is not None and dtype.kind in "iu":
+        return np.asarray(value).astype(dtype)  # It wraps, as in a kernel: -1 sets every bit.
     return np.asarray(value, dtype)
 
 
@@ -130,8 +132,8 @@ def _between(dst: Region, to: DType, src: Region, from_: DType, stream: Stream, 
     if context is origin and _kernels_convert(from_, to):
         from ferrule.kernels._arrays.kernels import convert
 
-        packed = Region.allocate(context, src.shape, before, from_.itemsize)
-        converted = Region.allocate(context, src.shape, after, to.itemsize)
+        packed = src.scratch(before, from_.itemsize, stream)
+        converted = src.scratch(after, to.itemsize, stream)
         copy_region(packed, src, stream, False)
         convert(converted, to, packed, from_, stream)
         copy_region(dst, converted, stream, wait)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ferrule import driver
-from ferrule.driver import Context, MemoryPointer, Stream
+from ferrule.driver import MemoryPointer, Stream
 from ferrule.kernels._arrays.geometry import Shape, span, strides_like, without_repeats
 from ferrule.kernels._arrays.plan import Plan, plan_copy
 
@@ -19,11 +19,13 @@ class Region(NamedTuple):
     strides: Shape
     itemsize: int
 
-    @classmethod
-    def allocate(cls, context: Context, shape: Shape, strides: Shape, itemsize: int) -> Region:
-        low, high = span(shape, strides, itemsize)
-        memory = context.memalloc(high - low)
-        return cls(memory, memory.address - low, shape, strides, itemsize)
+    def scratch(self, strides: Shape, itemsize: int, stream: Stream) -> Region:
+        """Returns new memory of this shape, for use on `stream`."""
+        low, high = span(self.shape, strides, itemsize)
+        memory = self.memory.context.memalloc(high - low)
+        if stream.external and stream.capturing:
+            stream.keep_alive(memory)  # Another library's graph would not.
+        return Region(memory, memory.address - low, self.shape, strides, itemsize)
 
     def bounds(self) -> tuple[int, int]:
         """Returns the lowest address and the end."""
@@ -54,7 +56,7 @@ def copy_region(dst: Region, src: Region, stream: Stream, wait: bool) -> None:
     (low, high), (src_low, src_high) = dst.bounds(), src.bounds()
     if low < src_high and src_low < high:
         strides = packed_strides(src.shape, src.strides, src.itemsize)
-        between = Region.allocate(dst.memory.context, src.shape, strides, src.itemsize)
+        between = src.scratch(strides, src.itemsize, stream)
         copy_region(between, src, stream, False)
         src = between
     plan = dst.plan_from(src.address, src.strides)

@@ -79,13 +79,13 @@ def download(host: HostArray, src: Region, stream: Stream, wait: bool) -> None:
 
 
 def _upload_packed(dst: Region, host: HostArray, stream: Stream, wait: bool) -> None:
-    between = Region.allocate(dst.memory.context, dst.shape, host.strides, dst.itemsize)
+    between = dst.scratch(host.strides, dst.itemsize, stream)
     _copy_rows(between, host, True, stream, False)
     copy_region(dst, between, stream, wait)
 
 
 def _download_packed(host: HostArray, src: Region, stream: Stream, wait: bool) -> None:
-    between = Region.allocate(src.memory.context, src.shape, host.strides, src.itemsize)
+    between = src.scratch(host.strides, src.itemsize, stream)
     copy_region(between, src, stream, False)
     _copy_rows(between, host, False, stream, wait)
 

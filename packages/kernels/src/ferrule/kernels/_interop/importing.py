@@ -10,6 +10,7 @@ from ferrule.kernels._arrays.array import DeviceNDArray, view_of, wrap
 from ferrule.kernels._arrays.base import DeviceNDArrayBase
 from ferrule.kernels._arrays.geometry import span
 from ferrule.kernels._interop.foreign import is_foreign, read_dlpack, read_foreign, read_interface
+from ferrule.kernels._interop.ordering import order_after, stream_of
 from ferrule.kernels._interop.view import Foreign
 
 
@@ -18,9 +19,7 @@ def adopt(view: Foreign, ordered: bool = True) -> DeviceNDArray:
     context = driver.current_context()
     low, high = span(view.shape, view.strides, view.dtype.itemsize)
     memory = driver.MemoryPointer(context, view.address + low, high - low, owner=view.owner)
-    stream = view.stream_owner
-    if view.stream is not None and not isinstance(stream, driver.Stream):
-        stream = context.create_external_stream(view.stream, view.stream_owner)
+    stream = None if view.stream is None else stream_of(view.stream, view.stream_owner)
     layout = view.shape, view.strides, view.dtype
     return wrap(memory, view.address, *layout, stream, view.readonly, ordered and bool(stream))
 
@@ -28,7 +27,9 @@ def adopt(view: Foreign, ordered: bool = True) -> DeviceNDArray:
 def borrow(obj: Any, stream: StreamLike = 0, ordered: bool = True) -> DeviceNDArray:
     """Returns a view of any library's array, for use on `stream`."""
     if isinstance(obj, DeviceNDArrayBase):
-        return view_of(obj, 0, obj.shape, obj.strides, obj.dtype)
+        alias = view_of(obj, 0, obj.shape, obj.strides, obj.dtype)
+        alias._borrowed = ordered and obj._stream is not None
+        return alias
     if (view := read_foreign(obj, stream)) is None:
         raise TypeError(
             f"a {type(obj).__name__} is no device array: it has neither __cuda_array_interface__ "
@@ -59,5 +60,6 @@ def from_cuda_array_interface(desc: Any, owner: Any = None, sync: bool = True) -
 def from_dlpack(obj: Any, stream: StreamLike = 0) -> DeviceNDArray:
     """Returns a view of an array with `__dlpack__`, or of a capsule, ready for use on `stream`."""
     if isinstance(obj, DeviceNDArrayBase):
+        order_after(driver.as_stream(stream), obj._stream or obj._memory.context.default_stream)
         return borrow(obj)
     return adopt(read_dlpack(obj, stream))

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from ferrule import driver
 from ferrule.driver import Stream
-from ferrule.kernels._interop.view import LEGACY
+from ferrule.kernels._interop.view import LEGACY, PER_THREAD
 
 
-def _stream(stream: Stream | int) -> Stream:
-    return stream if isinstance(stream, Stream) else driver.external_stream(stream)
+def stream_of(stream: Stream | int, owner: object = None) -> Stream:
+    """Returns the stream with a handle, which `owner` keeps valid if it is given."""
+    if isinstance(stream, Stream):
+        return stream
+    if stream == LEGACY:
+        return driver.legacy_default_stream()
+    if stream == PER_THREAD:
+        return driver.per_thread_default_stream()
+    return owner if isinstance(owner, Stream) else driver.external_stream(stream, owner)
 
 
 def order_after(consumer: Stream | int, producer: Stream | int) -> None:
     """Makes later work on `consumer` wait for the work now on `producer`. Ints are handles."""
     if consumer == producer:
         return
-    later, earlier = _stream(consumer), _stream(producer)
+    later, earlier = stream_of(consumer), stream_of(producer)
     if later.context is earlier.context:
         if later.raw_handle == earlier.raw_handle:
             return
@@ -29,4 +36,4 @@ def order_after(consumer: Stream | int, producer: Stream | int) -> None:
 
 def hold(stream: Stream | int, *owners: object) -> None:
     """Keeps `owners` alive until `stream` has finished the work submitted so far."""
-    _stream(stream).keep_alive(*owners)
+    stream_of(stream).keep_alive(*owners)
