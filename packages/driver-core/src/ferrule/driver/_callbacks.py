@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from .enums import Status
 from .errors import CudaAPIError, CudaDriverError
 
 if TYPE_CHECKING:
@@ -98,6 +99,9 @@ def _run(event: Event, callback: Callable[[int], object]) -> None:
         context.binding.event_synchronize(event._raw)
     except CudaAPIError as error:
         status = error.code
+    except CudaDriverError as finding:
+        context._reaper.unreported.append(finding)
+        status = int(Status.LAUNCH_FAILED)
     with suppress(CudaDriverError):
         event.close()
     callback(status)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from . import _choice, _manager
+from . import _choice, _manager, _teardown
 from ._event import Event
 from ._ipc import IpcHandle, open_memory
 from ._memory import MemoryPointer, as_memory, as_size
@@ -20,7 +20,7 @@ from ._stream import Stream
 from ._waiting import poll_on_main_thread
 from .binding import Binding
 from .enums import STREAM_LEGACY, STREAM_PER_THREAD, Limit, Status
-from .errors import ClosedError, CudaAPIError, FatalError
+from .errors import ClosedError, CudaAPIError
 from .handles import ContextHandle, as_address
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Context:
                 primary.close()
             if raw == 0:
                 raise ValueError("a context's handle cannot be null; use current_context()")
-            return cls._open(owner, raw, primary=False)
+            return cls._open(owner, raw, primary=False)._with_plugin()
 
     @classmethod
     def _open(cls, device: Device, raw: int, primary: bool) -> Context:
@@ -101,10 +101,19 @@ class Context:
         self._begin()
         self.pool = MemoryPool(context=self)
         self.deallocations = self.pool.deallocations
-        self.memory_manager = _manager.create_plugin(self) or self.pool
+        self.memory_manager = self.pool
         alone = primary and not contexts and self.binding.device_get_count() == 1
         contexts[raw] = self
         sole_context[0] = self if alone else None
+        return self
+
+    def _with_plugin(self) -> Context:
+        """Start the memory plugin, once `current_context()` can find this context for it."""
+        try:
+            self.memory_manager = _manager.create_plugin(self) or self.pool
+        except BaseException:
+            self.close()
+            raise
         return self
 
     def _begin(self) -> None:
@@ -115,6 +124,9 @@ class Context:
         self._reset_hooks: list[Callable[[], object]] = []
         self._legacy = Stream._wrap(self, STREAM_LEGACY)
         self._per_thread = Stream._wrap(self, STREAM_PER_THREAD)
+        # As a user of memory, this stands for every stream of the context.
+        self._anywhere = Stream._wrap(self, STREAM_LEGACY)
+        self._anywhere._unowned, self._anywhere._polled = True, False
         self.default_stream = self._per_thread if _choice.flag(*_PER_THREAD) else self._legacy
 
     def __repr__(self) -> str:
@@ -184,6 +196,9 @@ class Context:
         items = [] if reaper.pauses else reaper.take_all()
         try:
             self._call(self._poll_and_wait, self._live_streams() if streams is None else streams)
+            for peer in {stream.context for item in items for stream in item[0] or ()}:
+                if peer is not self and not peer.closed:
+                    peer._call(peer.binding.ctx_synchronize)
         except BaseException:
             reaper.parked.extend(items)
             raise
@@ -202,6 +217,8 @@ class Context:
         if reaper.dropped or reaper.fenced:
             reaper.collect()
         self.pool._shed()
+        if reaper.unreported:
+            raise reaper.unreported.popleft()
         if self._wait_hooks and (thread := threading.get_ident()) not in _hook_threads:
             _hook_threads.add(thread)
             try:
@@ -404,7 +421,7 @@ class Context:
         """
         self._check()
         try:
-            self._end("belongs to a context that was reset")
+            _teardown.invalidate(self, "belongs to a context that was reset")
         finally:
             if self._reaper.closed:
                 self._begin()
@@ -415,11 +432,11 @@ class Context:
         """Reset the context and let go of it. `current_context()` then makes a new object."""
         if not self.closed:
             try:
-                self._end("was closed by close()")
+                _teardown.invalidate(self, "was closed by close()")
             finally:
                 if self._reaper.closed:
                     self._unregister()
-        self._release_leftovers()
+        _teardown.release_leftovers(self)
         self._release_if_unused()
 
     def _unregister(self) -> None:
@@ -430,45 +447,6 @@ class Context:
             sole_context[0] = None
             if self._primary:
                 self.device.primary_context = None
-
-    def _exists(self) -> bool:
-        try:
-            return self.binding.ctx_get_id(self._raw) == self._id
-        except FatalError:
-            return True
-        except CudaAPIError as error:
-            if error.code in (Status.CONTEXT_IS_DESTROYED, Status.INVALID_CONTEXT):
-                return False
-            raise
-
-    def _end(self, reason: str) -> None:
-        reaper = self._reaper
-        exists = self._exists()
-        if exists:
-            for stream in self._live_streams():
-                stream._refuse_capture("cuCtxSynchronize", "resetting the context")
-                stream._wait_for_callbacks()
-            with suppress(FatalError):
-                self._wait_for_device()
-                reaper.drain()
-            self._call(self._memory_manager.reset)
-        else:
-            # Another library destroyed the context, and our handles may now be its own.
-            self._resources.clear()
-        reaper.closed = reason
-        for stream in self._live_streams():
-            stream._refresh()
-        self._fence_events.clear()
-        try:
-            for hook in self._reset_hooks:
-                hook()
-        finally:
-            self._release_leftovers()
-
-    def _release_leftovers(self) -> None:
-        for resource in list(self._resources):
-            if not resource.outlives_reset:
-                resource.release()
 
     def _release_if_unused(self) -> None:
         # Host arrays over pinned or managed memory would dangle if the context went first.

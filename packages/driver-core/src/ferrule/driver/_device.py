@@ -156,6 +156,7 @@ class Device:
                     binding.primary_ctx_release(self._handle)
                     raise
                 self._last_context_handle = handle
+                self.primary_context._with_plugin()
             return self.primary_context
 
     def reset(self, *, destroy: bool = False) -> None:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from ._context import Context
     from ._graph import Graph
 
+_WRONG_CONTEXT = (Status.INVALID_CONTEXT, Status.INVALID_HANDLE, Status.CONTEXT_IS_DESTROYED)
+
 
 class Event:
     """A mark in a stream. Make one with `event()`.
@@ -93,7 +95,13 @@ class Event:
             self._graph = (target._twin or target)._graph
         if target.context is not context:
             raise ValueError(f"an event of {context!r} cannot be recorded in {target.context!r}")
-        context._call(context.binding.event_record, self._raw, target.raw_handle)
+        try:
+            # Cheaper than asking first which context is current.
+            context.binding.event_record(self._raw, target.raw_handle)
+        except CudaAPIError as error:
+            if error.code not in _WRONG_CONTEXT:
+                raise
+            context._call(context.binding.event_record, self._raw, target.raw_handle)
 
     def wait(self, stream: StreamLike = 0) -> None:
         """Make later work on `stream` wait for the mark. The host does not wait."""

@@ -9,8 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from .enums import STREAM_LEGACY
-from .errors import ClosedError, CudaAPIError
+from .errors import ClosedError, CudaAPIError, CudaDriverError
 from .handles import DevicePointer, as_address
 
 if TYPE_CHECKING:
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from ._stream import Stream, StreamLike
 
 _UNKNOWN_SIZE = 2**63 - 1
+_MOST_STREAMS = 32
 
 
 class _Freed:
@@ -127,9 +127,9 @@ class MemoryPointer:
             if uses.views is None:
                 uses.views = weakref.WeakValueDictionary()
             uses.views[id(self)] = self
-        elif len(uses.streams) > 32:
+        if len(uses.streams) > _MOST_STREAMS:
             # Long-lived memory would otherwise keep every short-lived stream alive.
-            _merge_streams(root, uses, stream)
+            _merge_streams(uses)
         self.last_stream = stream
 
     def export(self) -> int:
@@ -190,7 +190,9 @@ class MemoryPointer:
         self.last_stream = None
         if uses is None:
             return reaper, set()
-        forget_last_streams(self, uses)
+        for reference in uses.views.valuerefs() if uses.views is not None else ():
+            if (view := reference()) is not None:
+                view.last_stream = None
         return reaper, uses.streams
 
     def close(self) -> None:
@@ -226,10 +228,12 @@ class MemoryPointer:
         streams = () if uses is None or reaper.closed else uses.streams
         if finalizer is None:
             reaper.dropped.append((streams, id, self._owner))
-        elif reaper.closed or (self._finalizes_at_once and _are_idle(reaper, streams)):
+        elif reaper.closed:
             finalizer()
+        elif self._finalizes_at_once and _are_idle(reaper, streams):
+            self.context._call(finalizer)
         else:
-            reaper.dropped.append((streams, _finalize, (finalizer, self._owner)))
+            reaper.dropped.append((streams, _finalize, (self.context, finalizer, self._owner)))
 
     # A plugin's finalizer is promised at once. Ferrule's own call the driver, so they queue.
     _finalizes_at_once = True
@@ -238,8 +242,9 @@ class MemoryPointer:
 AutoFreePointer = MemoryPointer
 
 
-def _finalize(remains: tuple[Callable[[], object], object]) -> None:
-    remains[0]()
+def _finalize(remains: tuple[Context, Callable[[], object], object]) -> None:
+    context, finalizer, _owner = remains
+    context._call(finalizer)
 
 
 def _start_uses(root: MemoryPointer) -> Uses:
@@ -250,21 +255,11 @@ def _start_uses(root: MemoryPointer) -> Uses:
     return root._uses
 
 
-def forget_last_streams(root: MemoryPointer, uses: Uses) -> None:
-    root.last_stream = None
-    for reference in uses.views.valuerefs() if uses.views is not None else ():
-        if (view := reference()) is not None:
-            view.last_stream = None
-
-
-def _merge_streams(root: MemoryPointer, uses: Uses, current: Stream) -> None:
-    """Replace Ferrule's blocking streams by the legacy stream, which comes after all of them."""
+def _merge_streams(uses: Uses) -> None:
+    """Replace the streams by one that stands for all work in their context."""
     for stream in list(uses.streams):
-        blocking = not (stream._polled or stream.external or stream.raw_handle == STREAM_LEGACY)
-        if stream.closed:
-            uses.streams.discard(stream)
-        elif blocking and stream is not current:
-            uses.streams.add(stream.context._legacy)
+        if stream is not (anywhere := stream.context._anywhere):
+            uses.streams.add(anywhere)
             uses.streams.discard(stream)
 
 
@@ -277,6 +272,9 @@ def _are_idle(reaper: Reaper, streams: Any) -> bool:
         with reaper.relaxed():
             return all(not (s._borrowed or s._is_capturing()) and s._is_idle() for s in streams)
     except CudaAPIError:
+        return False
+    except CudaDriverError as finding:
+        reaper.unreported.append(finding)
         return False
 
 

@@ -73,6 +73,9 @@ class Reaper:
         self.fenced: dict[frozenset[int], deque[tuple[list[_Fence], list[Item]]]] = {}
         # These wait for the next synchronisation of the whole context.
         self.parked: list[Item] = []
+        self.kept_until_reset: list[object] = []
+        # Findings of a checking binding that came up where nothing can be raised.
+        self.unreported: deque[Exception] = deque()
         self.pauses = 0
         self.failing = False
         self._spare_events: list[int] = []
@@ -113,7 +116,7 @@ class Reaper:
             self.collect()
 
     def collect(self) -> None:
-        """Free what can be freed now. A failed call is tried again by the next collection."""
+        """Free what can be freed now. What fails is tried again later."""
         if self.pauses or self.closed or not (self.dropped or self.fenced):
             return
         ready: list[Item] = []
@@ -203,9 +206,13 @@ class Reaper:
                 groups.setdefault(frozenset(streams), []).append(item)
         try:
             for group in list(groups):
-                if any(stream._is_capturing() for stream in group):
-                    continue
-                busy = [stream for stream in group if not stream._is_idle()]
+                try:
+                    if any(stream._is_capturing() for stream in group):
+                        continue
+                    busy = [stream for stream in group if not stream._is_idle()]
+                except CudaAPIError:
+                    self.parked += groups.pop(group)
+                    raise
                 if busy:
                     fences = [s.context._reaper._record(covering_handle(s)) for s in busy]
                     key = frozenset(stream.raw_handle for stream in busy)

@@ -53,7 +53,6 @@ class Stream:
 
     __slots__ = (
         "__weakref__",
-        "_borrowed",
         "_callbacks",
         "_closed",
         "_graph",
@@ -62,6 +61,7 @@ class Stream:
         "_reaper",
         "_resource",
         "_twin",
+        "_unowned",
         "attention",
         "context",
         "external",
@@ -72,7 +72,7 @@ class Stream:
     raw_handle: int
     external: bool
     attention: bool
-    _borrowed: bool  # Known by a bare handle, which is only safe to use when the user passes it.
+    _unowned: bool
     _polled: bool  # Not covered by a query of the legacy stream.
     _closed: bool
     _owner: object
@@ -91,7 +91,7 @@ class Stream:
         self = cls.__new__(cls)
         self._resource = self._callbacks = self._graph = self._twin = self._owner = None
         self.context, self._reaper, self.raw_handle = context, context._reaper, raw
-        self.external = self.attention = self._borrowed = self._closed = False
+        self.external = self.attention = self._unowned = self._closed = False
         self._polled = raw == STREAM_LEGACY
         context._streams[id(self)] = self
         return self
@@ -117,8 +117,7 @@ class Stream:
         self = cls._wrap(twin.context if twin else context, raw or STREAM_LEGACY)
         self.external, self._owner = True, owner
         if twin is None or twin.external:
-            self._borrowed = owner is None
-            self._polled = owner is not None
+            self._unowned = owner is None
             _by_handle[raw] = self
         else:
             self._twin, self.attention, self._polled = twin, True, False
@@ -156,7 +155,7 @@ class Stream:
         self._check()
         if (self._twin or self)._graph is not None:
             return True
-        return self.raw_handle != STREAM_LEGACY and self._is_capturing()
+        return self.raw_handle != STREAM_LEGACY and self._is_recording()
 
     @property
     def non_blocking(self) -> bool:
@@ -175,6 +174,16 @@ class Stream:
     def _check(self) -> None:
         if self.closed:
             raise ClosedError(f"this stream {self._reaper.closed or 'was closed'}; make a new one")
+
+    @property
+    def _borrowed(self) -> bool:
+        """Whether the handle may be gone, and so is only safe to use when the user passes it."""
+        if self._unowned or self._twin or not hasattr(self._owner, "__cuda_stream__"):
+            return self._unowned
+        try:
+            return _foreign_handle(self._owner) != self.raw_handle
+        except Exception:  # Each library has its own error for a stream that was closed.
+            return True
 
     def _refresh(self) -> None:
         with _state_lock:
@@ -201,9 +210,8 @@ class Stream:
         self._check()
         if (graph := (self._twin or self)._graph) is not None:
             graph._keep(objects)
-        elif self.external and self._is_capturing():
-            # Another library's graph can be replayed at any time.
-            self.context._reset_hooks.append(lambda: objects)
+        elif self.raw_handle != STREAM_LEGACY and self._is_recording():
+            self._reaper.kept_until_reset.append(objects)  # For another library's graph.
         else:
             self._reaper.keep(self, objects)
 
@@ -269,12 +277,15 @@ class Stream:
         """Return whether a query or an event on this stream would disturb a capture."""
         if self.closed:
             return False
+        if self.raw_handle == STREAM_PER_THREAD and self.context._legacy._is_recording():
+            return True
+        return self._is_recording()
+
+    def _is_recording(self) -> bool:
         ask = self.context.binding.stream_is_capturing
         try:
-            if self.context._call(ask, self.raw_handle):
-                return True
-            return self.raw_handle == STREAM_PER_THREAD and self.context._legacy._is_capturing()
-        except CaptureError:
+            return bool(self.context._call(ask, self.raw_handle))
+        except CaptureError:  # The legacy stream, while a blocking stream is being captured.
             return True
 
     @contextmanager
@@ -325,7 +336,7 @@ class Stream:
         def finished(stream: Stream, status: int, arg: None) -> None:
             error: Exception | None = None
             try:
-                if status:
+                if status and not self._reaper.unreported:
                     raise CudaAPIError(status, "cuEventSynchronize")
                 self.context._after_wait()
             except Exception as raised:
@@ -384,6 +395,8 @@ class Stream:
 
     def __del__(self) -> None:
         if self._resource is not None:
+            # Memory that dies in the same garbage cycle still refers to this object.
+            self._unowned = True
             self._reaper.dropped.append(((), type(self._resource).release, self._resource))
 
 
@@ -392,6 +405,19 @@ def _known_stream(context: Context, raw: int) -> Stream | None:
         return context._per_thread if raw == STREAM_PER_THREAD else context._legacy
     known = _by_handle.get(raw)
     return None if known is None or known.closed else known
+
+
+def _foreign_handle(stream: Any) -> int:
+    protocol = getattr(stream, "__cuda_stream__", None)
+    if protocol is None:
+        raise TypeError(
+            f"{stream!r} is not a stream. Pass a Stream, an object with __cuda_stream__, or None; "
+            "wrap a bare handle with external_stream(handle)"
+        )
+    answer = protocol() if callable(protocol) else protocol
+    if not (isinstance(answer, tuple | list) and len(answer) == 2 and answer[0] == 0):
+        raise TypeError(f"__cuda_stream__ of {stream!r} gave {answer!r}, not (0, handle)")
+    return as_address(answer[1])
 
 
 def is_stream_given(stream: object) -> bool:
@@ -405,17 +431,8 @@ def resolve_stream(stream: Any, context: Context) -> Stream:
         return stream
     if not is_stream_given(stream):
         return scoped_stream.get() or context.default_stream
-    protocol = getattr(stream, "__cuda_stream__", None)
-    if protocol is None:
-        raise TypeError(
-            f"{stream!r} is not a stream. Pass a Stream, an object with __cuda_stream__, or None; "
-            "wrap a bare handle with external_stream(handle)"
-        )
-    answer = protocol() if callable(protocol) else protocol
-    if not (isinstance(answer, tuple | list) and len(answer) == 2 and answer[0] == 0):
-        raise TypeError(f"__cuda_stream__ of {stream!r} gave {answer!r}, not (0, handle)")
-    raw = as_address(answer[1])
+    raw = _foreign_handle(stream)
     known = _known_stream(context, raw)
-    if known is not None and not known._borrowed:
+    if known is not None and (known._owner is stream or not known._borrowed):
         return known
     return Stream._external(context, raw, stream)

@@ -27,6 +27,10 @@ _ADVICE: dict[int, str] = {
     Status.UNSUPPORTED_PTX_VERSION: "The PTX is newer than the driver; link it to a cubin first",
     Status.LAUNCH_OUT_OF_RESOURCES: "The block needs too many registers; use a smaller block",
     Status.COOPERATIVE_LAUNCH_TOO_LARGE: "All blocks must fit on the device; use a smaller grid",
+    Status.STREAM_CAPTURE_IMPLICIT: (
+        "The default stream cannot be used while a stream that it waits for is being captured"
+    ),
+    Status.STREAM_CAPTURE_INVALIDATED: "An earlier operation could not be captured",
     Status.SYSTEM_DRIVER_MISMATCH: "The driver's library and kernel module differ; reboot",
 }
 

@@ -108,7 +108,8 @@ class LaunchEntry:
         if cooperative or cluster:
             wanted = [(_COOPERATIVE, (1,))] if cooperative else []
             attributes = [*wanted, (_CLUSTER_DIMENSION, cluster)] if cluster else wanted
-            array = (_LaunchAttribute * len(attributes))(*((k, 0, v) for k, v in attributes))
+            entries = [_LaunchAttribute(key, 0, value) for key, value in attributes]
+            array = (_LaunchAttribute * len(entries))(*entries)
             config.attrs, config.numAttrs = array, len(attributes)
         if params_size and cooperative:
             pointers = byref((c_void_p * len(offsets))(*(params + offset for offset in offsets)))

@@ -63,6 +63,24 @@ def test_failing_callback_warns_and_the_next_one_runs(stream):
     assert calls == [1]
 
 
+def test_what_a_checking_binding_finds_on_the_worker_comes_out_of_the_next_wait(
+    context, stream, monkeypatch
+):
+    class Checking:
+        def __getattr__(self, name, binding=context.binding):
+            return getattr(binding, name)
+
+        def event_synchronize(self, event):
+            raise driver.CudaDriverError("index out of bounds")
+
+    statuses = []
+    monkeypatch.setattr(context, "binding", Checking())
+    stream.add_callback(lambda stream, status, arg: statuses.append(status))
+    with pytest.raises(driver.CudaDriverError, match="out of bounds"):
+        stream.synchronize()
+    assert statuses == [719]
+
+
 def test_tasks_await_their_own_streams():
     async def task(value):
         memory, stream = upload([value]), driver.stream(non_blocking=True)

@@ -56,7 +56,7 @@ def test_handle_does_not_open_where_it_was_made(context):
         context.get_ipc_handle(upload([1])).open()
 
 
-@pytest.mark.parametrize("handle", [b"", bytes(63), bytes(65), "x" * 64, None, 64, [300] * 64])
+@pytest.mark.parametrize("handle", [bytearray(63), [0] * 65, "x", None, 64, [300] * 64])
 def test_malformed_handles(context, handle):
     with pytest.raises((TypeError, ValueError), match="64 bytes"):
         context.open_ipc_handle(handle, 4)

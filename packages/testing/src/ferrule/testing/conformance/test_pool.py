@@ -1,6 +1,7 @@
 """The pool, and plugins in its place."""
 
 import ctypes
+import gc
 import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ferrule import driver
-from ferrule.testing.conformance._support import add, delay, download, upload
+from ferrule.testing.conformance._support import Foreign, add, delay, download, upload
 from ferrule.testing.plugin import assert_no_leaks
 
 caching = pytest.mark.skipif(
@@ -57,10 +58,36 @@ def test_memory_dropped_while_in_use_is_not_handed_out(context, stream, kind):
     assert download(fresh) == [0] * 300
 
 
+def test_memory_and_its_stream_die_in_one_cycle(context):
+    cycle = [driver.stream(non_blocking=True), upload([0] * 300)]
+    cycle.append(cycle)
+    delay(cycle[0])
+    add(cycle[1], 1, cycle[0])
+    del cycle
+    gc.collect()
+    fresh = upload([5] * 300)
+    context.synchronize()
+    assert download(fresh) == [5] * 300
+
+
+def test_stream_that_its_library_closed_is_not_touched(context, monkeypatch):
+    raw = context.binding.stream_create(1, 0)
+    foreign, memory = Foreign(raw), upload([0])
+    add(memory, 1, foreign)
+    context.binding.stream_destroy(raw)
+    foreign.handle = 0
+    touched = []
+    for name in ("_is_idle", "_is_capturing"):
+        monkeypatch.setattr(driver.Stream, name, lambda stream: touched.append(stream.raw_handle))
+    del memory
+    context.pool.trim()
+    assert raw not in touched and context.pool.stats().cached_blocks == 0
+
+
 def test_memory_used_by_many_streams_does_not_keep_them_all():
     memory, streams = upload([0]), []
     for _ in range(100):
-        stream = driver.stream()
+        stream = driver.stream(non_blocking=True)
         streams.append(weakref.ref(stream))
         add(memory, 1, stream)
         stream.synchronize()
