@@ -50,5 +50,5 @@ def test_require_gpu_refuses_the_emulator(run):
 def test_leak_check_names_what_is_left(cuda_context):
     with pytest.raises(AssertionError, match="1 x event, 1 x stream"), assert_no_leaks():
         kept = driver.stream(), driver.event()
-        driver.memalloc(8)
+        driver.device_memset(driver.memalloc(8), 0, 8, driver.stream())
     assert not kept[0].closed

@@ -164,12 +164,15 @@ class Reaper:
             self.collect()
             if self.pauses or self.closed or not (self.dropped or self.fenced or self.parked):
                 return
-            for queue in list(self.fenced.values()):
-                for fences, _items in list(queue):
-                    for context in {context for context, _ in fences} - {self.context}:
-                        if not context.closed:
-                            context._wait_for_device()
+            for peer in self._fenced_contexts() - {self.context}:
+                if not peer.closed:
+                    peer._wait_for_device()
             self.context._wait_for_device()
+
+    def _fenced_contexts(self) -> set[Context]:
+        with self._lock:
+            batches = [batch for queue in self.fenced.values() for batch in queue]
+            return {context for fences, _ in batches for context, _ in fences}
 
     @property
     def crowded(self) -> bool:

@@ -34,29 +34,35 @@ class JitLogs:
     """The log buffers of one module load or link. Keep it alive until the driver is done.
 
     Attributes:
-        options: the caller's options, and those that point to the buffers.
+        buffers: the two buffers, by their options.
+        options: the caller's options, and the buffers' addresses and sizes.
     """
 
     def __init__(self, options: Mapping[int, int]) -> None:
-        self._info = ctypes.create_string_buffer(_LOG_BYTES)
-        self._error = ctypes.create_string_buffer(_LOG_BYTES)
+        self.buffers: dict[int, bytearray] = {
+            JitOption.INFO_LOG_BUFFER: bytearray(_LOG_BYTES),
+            JitOption.ERROR_LOG_BUFFER: bytearray(_LOG_BYTES),
+        }
         self.options: dict[int, int] = {
             **options,
-            JitOption.INFO_LOG_BUFFER: ctypes.addressof(self._info),
-            JitOption.INFO_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES - 1,
-            JitOption.ERROR_LOG_BUFFER: ctypes.addressof(self._error),
-            JitOption.ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES - 1,
+            JitOption.INFO_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES,
+            JitOption.ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES,
         }
+        for option, buffer in self.buffers.items():
+            self.options[option] = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+
+    def _text(self, option: int) -> str:
+        return self.buffers[option].partition(b"\0")[0].decode(errors="replace")
 
     @property
     def info(self) -> str:
         """The info log so far."""
-        return self._info.value.decode(errors="replace")
+        return self._text(JitOption.INFO_LOG_BUFFER)
 
     @property
     def error(self) -> str:
         """The error log so far."""
-        return self._error.value.decode(errors="replace")
+        return self._text(JitOption.ERROR_LOG_BUFFER)
 
 
 class _LaunchAttribute(ctypes.Structure):

@@ -64,12 +64,11 @@ class NvBinding:
         return handle
 
     def _options(self, logs: JitLogs) -> tuple[int, list[Any], list[Any]]:
-        keys = [self._enum("CUjit_option", key) for key in logs.options]
-        values = [
-            self._enum("CUjit_target", value) if key == JitOption.TARGET else int(value)
-            for key, value in logs.options.items()
-        ]
-        return len(keys), keys, values
+        values: dict[int, Any] = {**logs.options, **logs.buffers}
+        if JitOption.TARGET in values:
+            values[JitOption.TARGET] = self._enum("CUjit_target", values[JitOption.TARGET])
+        keys = [self._enum("CUjit_option", key) for key in values]
+        return len(keys), keys, list(values.values())
 
     def _jit(self, logs: JitLogs, name: str, *args: Any) -> Any:
         results = self._api[name](*args)
