@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ferrule.driver.binding import Dim3
-from ferrule.driver.enums import JitOption, MemoryType, Status
+from ferrule.driver.enums import STREAM_LEGACY, JitOption, MemoryType, Status
 from ferrule.driver.errors import CudaAPIError
 from ferrule.driver.native import JitLogs, LaunchEntry
 
@@ -378,14 +378,20 @@ class NvBinding:
         return self._get("cuStreamEndCapture", stream)
 
     def stream_is_capturing(self, stream: int) -> int:
-        return self._get("cuStreamIsCapturing", stream)
+        try:
+            return self._get("cuStreamIsCapturing", stream)
+        except ValueError:
+            # When the call fails, cuda-python 12.8 makes an enum of garbage and loses the status.
+            legacy = stream == STREAM_LEGACY
+            status = Status.STREAM_CAPTURE_IMPLICIT if legacy else Status.INVALID_HANDLE
+            raise CudaAPIError(status, "cuStreamIsCapturing") from None
 
     def thread_exchange_capture_mode(self, mode: int) -> int:
         member = self._enum("CUstreamCaptureMode", mode)
         return self._get("cuThreadExchangeStreamCaptureMode", member)
 
     def graph_instantiate(self, graph: int) -> int:
-        return self._get("cuGraphInstantiateWithFlags", graph, 0)
+        return self._get("cuGraphInstantiate", graph, 0)
 
     def graph_destroy(self, graph: int) -> None:
         self._call("cuGraphDestroy", graph)
