@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .enums import Status
+from .enums import STREAM_PER_THREAD, Status
 from .errors import CudaAPIError, CudaDriverError
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class CallbackQueue:
                         self._worker = None
                         return
                 try:
-                    _run(*self._queue.popleft())
+                    _run(stream, *self._queue.popleft())
                 except BaseException as error:
                     _report(error)
                 with self._changed:
@@ -91,7 +91,7 @@ class CallbackQueue:
             _workers.discard(threading.get_ident())
 
 
-def _run(event: Event, callback: Callable[[int], object]) -> None:
+def _run(stream: Stream, event: Event, callback: Callable[[int], object]) -> None:
     context = event.context
     status = 0
     try:
@@ -104,7 +104,13 @@ def _run(event: Event, callback: Callable[[int], object]) -> None:
         status = int(Status.LAUNCH_FAILED)
     with suppress(CudaDriverError):
         event.close()
-    callback(status)
+    try:
+        callback(status)
+    finally:
+        if stream.raw_handle == STREAM_PER_THREAD:
+            # The callback's own work went to this thread's queue, which no other is ordered after.
+            with suppress(CudaAPIError):
+                context.binding.stream_synchronize(STREAM_PER_THREAD)
 
 
 def _report(error: BaseException) -> None:

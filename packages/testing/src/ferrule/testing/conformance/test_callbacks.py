@@ -43,6 +43,13 @@ def test_later_work_starts_after_a_callback_that_calls_cuda(stream, spell):
     assert (seen, download(memory)) == ([11], [111])
 
 
+def test_later_work_follows_a_callbacks_work_on_the_per_thread_stream():
+    memory, stream = upload([0]), driver.per_thread_default_stream()
+    stream.add_callback(lambda stream, *_: (delay(stream), add(memory, 1, stream)))
+    with stream:
+        assert download(memory) == [1]
+
+
 def test_callback_without_hold_delays_nothing(stream):
     memory, release, done = upload([0]), threading.Event(), driver.event()
     stream.add_callback(lambda *args: release.wait(60), hold=False)

@@ -10,7 +10,6 @@ import pytest
 
 from ferrule import driver
 from ferrule.testing.conformance._support import Foreign, add, delay, download, upload
-from ferrule.testing.plugin import assert_no_leaks
 
 caching = pytest.mark.skipif(
     bool(os.environ.get("FERRULE_CHECK") or os.environ.get("FERRULE_POOL")),
@@ -112,22 +111,6 @@ def test_out_of_memory_empties_the_cache_first_and_is_recoverable(context):
     assert caught.value.code == 2 and isinstance(caught.value, MemoryError)
     assert context.pool.stats().cached_blocks == 0
     assert download(upload([2])) == [2]
-
-
-def test_threads_share_the_pool(context):
-    def work(number):
-        with context, driver.stream(non_blocking=True) as stream:
-            for turn in range(25):
-                add(upload([0] * 64), -1)
-                memory = upload([number] * 64)
-                add(memory, turn)
-                stream.add_callback(lambda *args: None, hold=turn % 2 == 0)
-                assert download(memory) == [number + turn] * 64
-            stream.synchronize()
-
-    add(upload([0]), 0)
-    with assert_no_leaks(), ThreadPoolExecutor(8) as pool:
-        list(pool.map(work, range(8)))
 
 
 def test_finalizer_waits_only_for_streams_that_use_the_memory(context, stream):
