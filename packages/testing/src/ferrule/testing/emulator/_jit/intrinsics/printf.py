@@ -11,7 +11,7 @@ from ..text import align_up
 if TYPE_CHECKING:
     from ..grid import Grid
 
-_CONVERSION = re.compile(rb"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t)?([a-zA-Z%])")
+_CONVERSION = re.compile(rb"%([-+ #0]*)(\*|\d*)(\.\*|\.\d*)?(hh|h|ll|l|z|j|t)?([a-zA-Z%])")
 
 
 class _Arguments:
@@ -33,18 +33,18 @@ class _Arguments:
         return int.from_bytes(data, "little", signed=signed)
 
     def format(self, found: re.Match[bytes]) -> bytes:
-        flags, width, precision, length, letter = (g and g.decode() for g in found.groups())
+        flags, width, precision, length, letter = (part.decode() for part in found.groups(b""))
         if letter == "%":
             return b"%"
         if letter not in "diuoxXcspfFeEgGaA" or not self._address:
             return found[0]
         if width == "*":
             width = str(self._integer(4, True))
-        if precision == "*":
-            precision = str(self._integer(4, True))
-        spec = f"%{flags}{width}" + ("" if precision is None else f".{precision}")
+        if precision == ".*":
+            precision = f".{max(self._integer(4, True), 0)}"
+        spec = f"%{flags}{width}{precision}"
         if letter in "diuoxXc":
-            size = {"hh": 1, "h": 2, None: 4}.get(length, 8)
+            size = {"hh": 1, "h": 2, "": 4}.get(length, 8)
             number = self._integer(size, letter in "di")
             return (spec + letter).encode() % (number % 256 if letter == "c" else number)
         if letter in "sp":
