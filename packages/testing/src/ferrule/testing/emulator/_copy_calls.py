@@ -71,10 +71,9 @@ class CopyCalls(Core):
             finally:
                 # After Ctrl-C the caller may free its buffer.
                 task.work = None
-        elif task is not None and self._checking and target is not None and target.on_host:
-            if height == 1 or dst.pitch == width:
-                owned = target.kind is Kind.PINNED
-                self._queues.guard.watch(task, dst.address, width * height, owned)
+        elif self._checking and task and target and target.on_host and dst.pitch == width:
+            owned = target.kind is Kind.PINNED
+            self._queues.guard.watch(task, dst.address, width * height, owned)
 
     @driver_call("cuMemcpyHtoDAsync")
     def memcpy_htod(self, dst: int, src: int, size: int, stream: int) -> None:

@@ -15,7 +15,7 @@ _STARS = re.compile(r"(?:\s*\([^()]*\))?(?:\s*\*)+")
 _PIECES = re.compile(r'"[^"]*"|[(\[{<]|[)\]}>]|,')
 _SIZES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "ptr": 8, "void": 0, "metadata": 0}
 _SYMBOLS = re.compile(rf'@({NAME})|"[^"]*"| ?addrspace\(\d+\)|\baddrspacecast\b')
-_DEFINED = re.compile(rf"^(?:define [^@\n]*)?@({NAME})", re.M)
+_DEFINED = re.compile(rf"^[ \t]*(?:define [^@\n]*)?@({NAME})", re.M)
 _ATTACHMENT = re.compile(r",? !([\w.]+) !(\d+)(?=(?:,? ![\w.]+ !\d+)*\s*\{?$)")
 _ANNOTATION = re.compile(rf'@({NAME})((?:, !"\w+", i32 \d+)+)')
 _BEFORE_RESULT = re.compile(
@@ -70,6 +70,10 @@ class Variable:
 
 def align_up(value: int, align: int) -> int:
     return -(-value // align) * align
+
+
+def _integer_size(bits: int) -> int:
+    return 1 << ((bits - 1) // 8).bit_length()
 
 
 def split_commas(text: str) -> list[str]:
@@ -141,8 +145,7 @@ class Module:
         elif found := _SCALAR.match(text, at):
             name, at = found[1], found.end()
             if name[0] != "%":
-                size = _SIZES.get(name)
-                size = 1 << ((int(name[1:]) - 1) // 8).bit_length() if size is None else size
+                size = _SIZES[name] if name in _SIZES else _integer_size(int(name[1:]))
                 kind = Type(name, size, max(size, 1))
             elif _STARS.match(text, at):
                 kind = Type(name, 0, 1)
