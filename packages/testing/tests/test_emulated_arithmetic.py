@@ -179,6 +179,11 @@ def test_integer_functions(evaluate, name, args, expected):
     assert evaluate(call, "i4", *(np.array([arg], "i4") for arg in args)).tolist() == [expected]
 
 
+def test_norm_of_an_array(run_ir):
+    body = "%r = call float @__nv_normf(i32 3, float* %p0)\nstore float %r, float* %p0"
+    assert run_ir(body, np.array([2, 3, 6], "f4"), block=1)[0][0] == pytest.approx(7)
+
+
 def test_printf(run_ir, capfd):
     text = "%5d|%-3s|%llu|%.2f|%x|100%%\\0A"
     run_ir(

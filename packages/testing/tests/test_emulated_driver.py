@@ -94,8 +94,9 @@ def test_kernel_can_wait_for_another_stream(gpu, cell, launch):
     assert cell.value == 2
 
 
-def test_interrupted_kernel_goes_on(gpu, cell, launch):
-    launch(WAIT_FOR_FLAG)
+@pytest.mark.parametrize("body", [WAIT_FOR_FLAG, WAIT_FOR_FLAG.replace("volatile ", "")])
+def test_interrupted_kernel_goes_on(gpu, cell, launch, body):
+    launch(body)
     main = threading.get_ident()
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.05, signal.pthread_kill, (main, signal.SIGINT)).start()

@@ -98,7 +98,8 @@ class Queues:
                         # It may be waiting for a kernel or a copy on another stream.
                         heads = {self._next_for(each.queue[0]) for each in self._busy}
                         for other in heads - {head}:
-                            self._step(other)
+                            if not other.done:
+                                self._step(other)
         finally:
             self._running = False
         return task.done

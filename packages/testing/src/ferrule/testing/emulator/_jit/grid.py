@@ -136,7 +136,7 @@ class Grid:
         if block.request != Request.FINISHED:
             slot.shared = ctypes.string_at(native.shared, self.launch.shared_size)
             slot.wake_time, block.sleep = now + block.sleep * 1e-9, 0
-        if block.request == Request.PAUSED and now - started < _SLICE_SECONDS / 4:
+        if block.fuel < 0 and now - started < _SLICE_SECONDS / 4:
             self._fuel *= 2
         self.program.ran_for(now - started)
         return int(block.request)

@@ -26,7 +26,7 @@ class Program:
         offsets = self.translation.shared_offsets
         self._imports = {f"user.{name}": runtime().shared + at for name, at in offsets.items()}
         self._imports["ferrule.shared"] = runtime().shared
-        text = self.translation.text(define_variables=True)
+        text = self.translation.text(first=True)
         self._patience = len(text) * _SECONDS_PER_BYTE
         self._libraries = [self._load(text, llvm.Effort.NONE, [f"user.{name}" for name in own])]
         self.variables = {
@@ -42,7 +42,7 @@ class Program:
         self._patience -= seconds
         if self._patience < 0 and len(self._libraries) == 1:
             self._imports.update({f"user.{name}": at for name, (at, _) in self.variables.items()})
-            text = self.translation.text(define_variables=False)
+            text = self.translation.text(first=False)
             self._libraries.append(self._load(text, llvm.Effort.FULL, []))
 
     def _load(self, text: str, effort: llvm.Effort, exports: list[str]) -> llvm.Library:

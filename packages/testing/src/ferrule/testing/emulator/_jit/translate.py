@@ -21,6 +21,8 @@ _ASSEMBLY = re.compile(r'\basm (?:\w+ )*"([^"]*)", "([^"]*)"\s*\(')
 # With these LLVM could change results in ways that the GPU's compiler does not.
 _FAST_MATH = re.compile(r"(?:(?:fast|nnan|ninf|nsz|arcp|contract|afn|reassoc) )+")
 _FLAGS = re.compile(r"(?:(?:exact|nuw|nsw) )*")
+_TARGET = re.compile(rf"label %({NAME})")
+_LOOP = "call void @ferrule.loop()"
 
 
 @dataclass
@@ -71,11 +73,11 @@ class Translation:
         }
         self._code = "\n".join([*lines, *self._support.functions.values()])
 
-    def text(self, define_variables: bool) -> str:
-        """The IR. Without `define_variables` it imports them, from an earlier compilation."""
-        lines = [self._code]
+    def text(self, first: bool) -> str:
+        """The IR. A later compilation imports the first one's variables, and its loops are bare."""
+        lines = [self._code if first else self._code.replace(_LOOP, "")]
         for name, variable in self.module.variables.items():
-            if variable.space == SHARED or not define_variables:
+            if variable.space == SHARED or not first:
                 what = "external global [0 x i8]"
             elif variable.external:
                 raise LoadError(f"the module uses the variable '{name}' and does not define it")
@@ -93,9 +95,11 @@ class Translation:
             uses.update(_LOCAL.findall("\n".join(each.text for each in function.body)))
         checker = Instrumenter(self.module, function, self._support) if self._checking else None
         needs_stack_check = not self.module.annotations.get(name, {}).get("kernel")
+        labels: set[str] = set()
         for instruction in function.body:
             found = _OPCODE.match(instruction.text)
             if found is None:
+                labels.add(instruction.text.removesuffix(":").strip('"'))
                 lines.append(instruction.text)
                 continue
             if needs_stack_check:
@@ -104,6 +108,8 @@ class Translation:
             target, opcode, rest = found[1] or "", found[2], instruction.text[found.end() :]
             if flags := _FAST_MATH.match(rest):
                 rest = rest[flags.end() :]
+            if opcode == "br" and any(to.strip('"') in labels for to in _TARGET.findall(rest)):
+                lines.append(self._call("ferrule.loop"))
             if "@" in rest:
                 references.update(_SYMBOL.findall(rest))
             before: list[str] = []

@@ -30,6 +30,8 @@ def _fence(f: Body, level: str) -> None:
     f.do("fence seq_cst" if level == "sys" else 'fence syncscope("singlethread") seq_cst')
     if f.checking:
         f.do("call void @ferrule.check_release()")
+    # A fence makes a loop read memory again, so such a loop may be waiting.
+    f.do("call void @ferrule.poll()")
 
 
 @intrinsic(r"ferrule\.observed")

@@ -102,6 +102,23 @@ def _norm(f: Body, reciprocal: str) -> str:
     return f.resize(f(f"fdiv double 1.0, {value}") if reciprocal else value, "double", f.result)
 
 
+@intrinsic(r"__nv_(r?)normf?")
+def _norm_of_array(f: Body, reciprocal: str) -> str:
+    f.do("""br label %start
+start:
+  br label %test
+test:
+  %index = phi i32 [0, %start], [%next, %add]
+  %norm = phi double [0.0, %start], [%grown, %add]
+  %more = icmp slt i32 %index, %a0
+  br i1 %more, label %add, label %done
+add:""")
+    item = f(f"load {f.result}, ptr {f(f'getelementptr {f.result}, ptr %a1, i32 %index')}")
+    f.do(f"%grown = call double @hypot(double %norm, double {f.resize(item, f.result, 'double')})")
+    f.do("%next = add i32 %index, 1\nbr label %test\ndone:")
+    return f.resize(f("fdiv double 1.0, %norm") if reciprocal else "%norm", "double", f.result)
+
+
 @intrinsic(r"__nv_normcdff?")
 def _normcdf(f: Body) -> str:
     tail = _libm(f, "erfc", f(f"fmul double {wide(f, 0)}, {constant(-math.sqrt(0.5))}"))

@@ -8,6 +8,7 @@
 @ferrule.thread = global ptr null
 @ferrule.clock = global i64 0
 @polls = internal global i64 0
+@turns = internal global i64 0
 @host = internal global [3 x ptr] zeroinitializer
 
 declare ptr @llvm.stacksave.p0()
@@ -138,6 +139,21 @@ define void @ferrule.poll() {
   br i1 %tired, label %yield, label %done
 yield:
   call void @ferrule.yield()
+  br label %done
+done:
+  ret void
+}
+
+; Called on a loop's back edge, so that Ctrl-C can end a kernel that never would.
+define void @ferrule.loop() {
+  %old = load i64, ptr @turns
+  %new = add i64 %old, 1
+  store i64 %new, ptr @turns
+  %low = and i64 %new, 262143
+  %due = icmp eq i64 %low, 0
+  br i1 %due, label %pause, label %done
+pause:
+  call i64 @ferrule.request(i64 $PAUSED, i64 0, i64 0, i64 0)
   br label %done
 done:
   ret void
