@@ -7,11 +7,13 @@ from ferrule import types
 from ferrule.driver import event, stream, synchronize
 from ferrule.kernels._arrays.create import device_array, device_array_like, to_device
 from ferrule.kernels._arrays.ipc import open_ipc_array
+from ferrule.kernels._runtime.decorator import jit
 
 __all__ = [
     "device_array",
     "device_array_like",
     "event",
+    "jit",
     "open_ipc_array",
     "stream",
     "synchronize",
@@ -39,6 +41,8 @@ _LAZY = {
     "ferrule.kernels._interop.importing": """
         as_cuda_array from_cuda_array_interface from_dlpack is_cuda_array
     """,
+    "ferrule.kernels._runtime.ptx": "compile_ptx compile_ptx_for_current_device",
+    "ferrule.kernels._runtime.transfers": "In InOut Out",
     "ferrule.types": """
         b1 bfloat16 bool_ boolean byte c8 c16 char complex64 complex128 double f2 f4 f8 float16
         float32 float64 i1 i2 i4 i8 int8 int16 int32 int64 int_ intc intp long_ longlong none short

@@ -1,0 +1,376 @@
+"""What `jit` makes of a function."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any, NamedTuple, NoReturn, TextIO
+
+import numpy as np
+
+from ferrule import driver, types
+from ferrule.driver import Context, Stream, StreamLike
+from ferrule.driver.binding import Dim3
+from ferrule.kernels._job import Jitted, Options
+from ferrule.kernels._runtime import packing
+from ferrule.kernels._runtime.arguments import Arguments
+from ferrule.kernels._runtime.binary import compile_lock
+from ferrule.kernels._runtime.kernel import USUAL, Kernel, Loaded, Settings, Variant
+from ferrule.kernels._runtime.site import MOST_SITES, Plans, Site, as_dim3
+from ferrule.kernels._runtime.transfers import ArgHint
+from ferrule.types import Signature, Type
+
+Launch = Callable[..., None]
+_VARARGS = 0x04
+_INTEGERS = (int, np.integer)
+
+
+class CacheStats(NamedTuple):
+    """The signatures that came from the disk cache, and those that were compiled."""
+
+    cache_path: str | None
+    cache_hits: dict[tuple[Type, ...], int]
+    cache_misses: dict[tuple[Type, ...], int]
+
+
+class _Overloads(dict[tuple[Type, ...], Kernel]):
+    """Kernels by their argument types. Any other spelling of a signature finds them too."""
+
+    def __missing__(self, key: Any) -> Kernel:
+        args = types.as_signature(key).args
+        if args not in self:
+            raise KeyError(f"no kernel was compiled for {args}; there are {list(self)}")
+        return self[args]
+
+
+class Dispatcher(Jitted):
+    """A function that `jit` has decorated. It compiles once for each signature that it meets.
+
+    `function[grid, block, stream, shared](*args)` launches it, and a kernel can call it.
+
+    Attributes:
+        py_func: the Python function.
+        overloads: the compiled `Kernel` of each tuple of argument types.
+    """
+
+    def __init__(
+        self,
+        function: FunctionType,
+        options: Options,
+        settings: Settings,
+        declared: tuple[Signature, ...] = (),
+        extensions: Iterable[Any] = (),
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.py_func, self._options, self._declared = function, options, declared
+        self.overloads = _Overloads()
+        self._settings, self._extensions = settings, list(extensions)
+        self._can_compile = not declared
+        self._specialized = False
+        self._specializations: dict[tuple[Type, ...], Dispatcher] = {}
+        self._plans = Plans()
+        #: By subscript: the launch, with the very objects that were its grid and its block.
+        self._sites: dict[Any, tuple[Launch, Any, Any]] = {}
+
+    def __repr__(self) -> str:
+        return f"<Dispatcher of {self.py_func.__qualname__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ferrule.kernels._runtime.pickling import reduce
+
+        return reduce(self)
+
+    def __deepcopy__(self, memo: object) -> Dispatcher:
+        return self
+
+    def __copy__(self) -> Dispatcher:
+        return self
+
+    # Launching
+
+    def __getitem__(self, key: Any) -> Launch:
+        try:
+            launch, grid, block = self._sites[key]
+            if key[0] is grid and key[1] is block:
+                return launch
+            # 1.0 finds the entry of 1, and would make the sum a float.
+            grid, block = key[0], key[1]
+            grid = sum(grid) if type(grid) is tuple else grid
+            if isinstance(grid + (sum(block) if type(block) is tuple else block), _INTEGERS):
+                return launch
+        except (KeyError, TypeError):
+            pass
+        if not isinstance(key, tuple) or not 2 <= len(key) <= 4:
+            raise ValueError(
+                f"a launch needs [grid, block], and takes a stream and the bytes of shared memory "
+                f"after them; {self.py_func.__name__} was given [{key!r}]"
+            )
+        launch = self.configure(*key)
+        # Another library's stream is asked for its handle each time, since it can be closed.
+        if len(key) == 2 or key[2] is None or type(key[2]) in (int, Stream):
+            try:
+                self._sites[key] = launch, key[0], key[1]
+            except TypeError:  # A list.
+                return launch
+        return launch
+
+    __iter__ = None  # Else __getitem__ would make it look iterable.
+
+    def configure(
+        self, griddim: Any, blockdim: Any, stream: StreamLike = 0, sharedmem: int | None = 0
+    ) -> Launch:
+        """Returns `self[griddim, blockdim, stream, sharedmem]`."""
+        return self._site(as_dim3(griddim, "grid"), as_dim3(blockdim, "block"), stream, sharedmem)
+
+    def _site(self, grid: Dim3, block: Dim3 | None, stream: StreamLike, shared: Any) -> Launch:
+        named = driver.as_stream(stream) if driver.is_stream_given(stream) else None
+        if not isinstance(shared, _INTEGERS) and shared is not None:
+            raise TypeError(f"shared memory is a whole number of bytes, not {shared!r}")
+        if (shared := int(shared or 0)) < 0:
+            raise ValueError(f"shared memory cannot have {shared} bytes")
+        key = Site, grid, block, named, shared
+        if (entry := self._sites.get(key)) is None:
+            if len(self._sites) >= 2 * MOST_SITES:
+                self._sites.clear()
+            entry = self._sites[key] = Site(self, grid, block, named, shared).launch, None, None
+        return entry[0]
+
+    def forall(
+        self, ntasks: int, tpb: int = 0, stream: StreamLike = 0, sharedmem: int = 0
+    ) -> Launch:
+        """Returns a launch of at least `ntasks` threads along x, `tpb` a block or the best number.
+
+        The kernel has to ignore the threads past `ntasks`. With no tasks nothing is launched.
+        """
+        if (ntasks := operator.index(ntasks)) < 0:
+            raise ValueError(f"Can't create ForAll with negative task count: {ntasks}")
+        if not ntasks:
+            return lambda *args: None
+        if tpb:
+            return self[-(-ntasks // tpb), tpb, stream, sharedmem]
+        return self._site((ntasks, 1, 1), None, stream, sharedmem)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self.py_func.__name__
+        raise ValueError(
+            f"Kernel launch configuration was not specified: write {name}[grid, block](...) or "
+            f"{name}.forall(n)(...). To run it in Python, call {name}.py_func"
+        )
+
+    @property
+    def extensions(self) -> list[Any]:
+        """Objects whose `prepare_args(ty, val, stream=, retr=)` replaces each argument.
+
+        It returns a type and a value. What it appends to `retr` is called after the launch.
+        """
+        self._plans.clear()  # The caller may add one, which the launchers would not know of.
+        return self._extensions
+
+    def _read(
+        self, args: tuple[Any, ...], stream: Stream | None, afterwards: list[Any]
+    ) -> Arguments:
+        """Returns one value per parameter, with defaults filled in and `*args` spread out."""
+        function, code = self.py_func, self.py_func.__code__
+        count, defaults = code.co_argcount, function.__defaults__ or ()
+        keywords = code.co_varnames[count : count + code.co_kwonlyargcount]
+        least, variadic = count - len(defaults), code.co_flags & _VARARGS
+        if len(args) < least or (len(args) > count and not variadic):
+            wanted = f"{least} to {count}" if defaults else count
+            raise TypeError(
+                f"{function.__name__}({', '.join(code.co_varnames[:count])}) takes "
+                f"{f'at least {least}' if variadic else wanted} arguments, not {len(args)}"
+            )
+        if missing := [name for name in keywords if name not in (function.__kwdefaults__ or ())]:
+            raise TypeError(f"a launch has no keywords, so {missing[0]!r} needs a default")
+        values = [*args, *defaults[len(args) - least :]]
+        labels = [*map(repr, code.co_varnames[:count]), *map(str, range(count, len(values)))]
+        values += ((function.__kwdefaults__ or {})[name] for name in keywords)
+        for position, value in enumerate(values if self._extensions else ()):
+            try:
+                type_ = types.typeof(value.value if isinstance(value, ArgHint) else value)
+            except TypeError:
+                type_ = None
+            for each in reversed(self._extensions):
+                type_, value = each.prepare_args(type_, value, stream=stream or 0, retr=afterwards)
+            values[position] = value
+        return Arguments(values, [*labels, *map(repr, keywords)], stream)
+
+    def _select(self, arguments: Arguments, found: tuple[Type, ...]) -> Kernel:
+        """Returns the kernel for a launch. A new one is listed once it has compiled."""
+        if (kernel := self.overloads.get(found)) is not None:
+            return kernel
+        if self._can_compile:
+            return self._kernel(found)
+        known = list(dict.fromkeys([*(each.args for each in self._declared), *self.overloads]))
+        if (wanted := packing.choose(known, arguments.top)) is None:
+            listed = "".join(f"\n  {Signature(None, each)}" for each in known)
+            raise TypeError(
+                f"No matching definition of {self.py_func.__name__} for the argument types "
+                f"{Signature(None, found)}; convert the arguments to one of:{listed}"
+            )
+        return self._kernel(wanted)
+
+    # Compiling
+
+    def _load(self, kernel: Kernel, variant: Variant, context: Context) -> tuple[Kernel, Loaded]:
+        """Loads a kernel from `_select`, or the one that another thread has listed since."""
+        args = kernel.argument_types
+        if self.overloads.get(args) is kernel:
+            return kernel, kernel._load(variant, context)
+        with compile_lock:
+            kernel = self.overloads.get(args, kernel)
+            loaded = kernel._load(variant, context)
+            self.overloads[args] = kernel
+        return kernel, loaded
+
+    def _kernel(self, args: tuple[Type, ...]) -> Kernel:
+        return self.overloads.get(args) or Kernel(self.py_func, args, self._options, self._settings)
+
+    def compile(self, sig: Any) -> Kernel:
+        """Compiles the kernel for a signature. Without a device it only checks the function."""
+        signature = types.as_signature(sig)
+        if signature.return_type not in (None, types.none):
+            raise TypeError(
+                f"CUDA kernel must have void return type, not {signature.return_type}; "
+                "a function that returns a value needs device=True"
+            )
+        args = signature.args
+        allowed = self._can_compile or any(each.args == args for each in self._declared)
+        if not allowed and args not in self.overloads:
+            raise RuntimeError(f"Compilation disabled: {self!r} takes only {self.signatures}")
+        with compile_lock:
+            kernel = self._kernel(args)
+            try:
+                context = driver.current_context()
+            except driver.CudaSupportError:
+                kernel._lower()
+            else:
+                kernel._load(USUAL, context)
+            self.overloads[args] = kernel
+        return kernel
+
+    def disable_compile(self, val: bool = True) -> None:
+        """Has launches convert their arguments to the signatures that there are, or not."""
+        self._can_compile = not val
+        self._plans.clear()
+
+    def recompile(self) -> None:
+        """Compiles every signature again, with the present values of the globals."""
+        with compile_lock:
+            fresh = {
+                args: Kernel(self.py_func, args, self._options, self._settings)
+                for args in self.overloads
+            }
+            for kernel in fresh.values():
+                kernel.bind()
+            self.overloads.update(fresh)
+        self._specializations.clear()
+        self._plans.clear()
+
+    def specialize(self, *args: Any) -> Dispatcher:
+        """Returns a dispatcher that is compiled for the types of these arguments alone."""
+        if self._specialized:
+            raise RuntimeError(f"Dispatcher already specialized: {self!r}")
+        arguments = self._read(args, None, [])
+        wanted = self._select(arguments, arguments.settle(None, copy=False)).argument_types
+        if wanted not in self._specializations:
+            declared = (Signature(types.none, wanted),)
+            one = Dispatcher(
+                self.py_func, self._options, self._settings, declared, self._extensions
+            )
+            one._specialized = True
+            if wanted in self.overloads:
+                one.overloads[wanted] = self.overloads[wanted]
+            else:
+                one.compile(wanted)
+            self._specializations[wanted] = one
+        return self._specializations[wanted]
+
+    def enable_caching(self) -> None:
+        """Undoes `cache=False` for the signatures to come."""
+        self._settings = self._settings._replace(cache=True)
+
+    # Inspecting
+
+    @property
+    def specialized(self) -> bool:
+        """Whether this came from `specialize`."""
+        return self._specialized
+
+    @property
+    def signatures(self) -> list[tuple[Type, ...]]:
+        """The argument types that have been compiled, or declared for a device function."""
+        return list(self.overloads) or [each.args for each in self._declared]
+
+    @property
+    def nopython_signatures(self) -> list[Signature]:
+        """The signatures with their result types."""
+        return [kernel.signature for kernel in self.overloads.values()] or list(self._declared)
+
+    @property
+    def targetoptions(self) -> dict[str, Any]:
+        """The options that `jit` was given, with defaults filled in."""
+        return {**self._options._asdict(), **self._settings._asdict()}
+
+    @property
+    def stats(self) -> CacheStats:
+        """What the disk cache has done for this function."""
+        from ferrule.kernels._cache import store
+
+        hits = {args: 1 for args, kernel in self.overloads.items() if kernel._from_cache}
+        misses = {args: 1 for args in self.overloads if args not in hits}
+        return CacheStats(store.folder() if self._settings.cache else None, hits, misses)
+
+    def _each(self, signature: Any, read: Callable[[Kernel], Any], single: bool = False) -> Any:
+        if signature is not None:
+            return read(self.overloads[types.as_signature(signature).args])
+        found = {args: read(kernel) for args, kernel in self.overloads.items()}
+        return found.popitem()[1] if single and self._specialized else found
+
+    def inspect_llvm(self, signature: Any = None) -> Any:
+        """Returns the NVVM IR of one signature, or a dict with that of each."""
+        return self._each(signature, Kernel.inspect_llvm)
+
+    def inspect_asm(self, signature: Any = None) -> Any:
+        """Returns the PTX of one signature, or a dict with that of each."""
+        return self._each(signature, Kernel.inspect_asm)
+
+    inspect_lto_ptx = inspect_asm
+
+    def inspect_sass(self, signature: Any = None) -> Any:
+        """Returns the machine code of one signature, or a dict with that of each."""
+        return self._each(signature, Kernel.inspect_sass)
+
+    def inspect_types(self, file: TextIO | None = None) -> None:
+        """Prints the source with the types of its variables, for each signature."""
+        self._each(None, lambda kernel: kernel.inspect_types(file))
+
+    def explain(self, signature: Any = None) -> str:
+        """Returns registers, spills, occupancy and the lines that widen to float64, as text."""
+        if signature is not None:
+            return self.overloads[types.as_signature(signature).args].explain()
+        if not self.overloads:
+            return f"{self.py_func.__name__} is not compiled yet; launch it or call compile(sig)"
+        return "\n\n".join(kernel.explain() for kernel in self.overloads.values())
+
+    def get_regs_per_thread(self, signature: Any = None) -> Any:
+        """Returns the registers a thread: a dict, unless there is a signature or just one."""
+        return self._each(signature, lambda kernel: kernel.regs_per_thread, single=True)
+
+    def get_const_mem_size(self, signature: Any = None) -> Any:
+        """Returns the bytes of constant memory, in the form of `get_regs_per_thread`."""
+        return self._each(signature, lambda kernel: kernel.const_mem_size, single=True)
+
+    def get_shared_mem_per_block(self, signature: Any = None) -> Any:
+        """Returns the bytes of static shared memory, in the form of `get_regs_per_thread`."""
+        return self._each(signature, lambda kernel: kernel.shared_mem_per_block, single=True)
+
+    def get_max_threads_per_block(self, signature: Any = None) -> Any:
+        """Returns the largest block, in the form of `get_regs_per_thread`."""
+        return self._each(signature, lambda kernel: kernel.max_threads_per_block, single=True)
+
+    def get_local_mem_per_thread(self, signature: Any = None) -> Any:
+        """Returns the bytes of local memory a thread, in the form of `get_regs_per_thread`."""
+        return self._each(signature, lambda kernel: kernel.local_mem_per_thread, single=True)

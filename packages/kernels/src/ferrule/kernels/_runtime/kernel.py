@@ -1,0 +1,220 @@
+"""A kernel for one signature, and its variants as they are loaded in contexts."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import NamedTuple, TextIO
+
+from ferrule import driver, types
+from ferrule.driver import Context, Stream
+from ferrule.driver.binding import Dim3
+from ferrule.kernels import _abi
+from ferrule.kernels._arrays.base import DeviceNDArrayBase
+from ferrule.kernels._job import CompileJob, Lowered, Options
+from ferrule.kernels._runtime import binary, functions
+from ferrule.kernels._runtime.binary import Binary
+from ferrule.kernels._runtime.raising import records_of
+from ferrule.types import Type
+
+
+class Variant(NamedTuple):
+    """What a launch guarantees to the code. See `CompileJob`."""
+
+    compact: bool
+    small_integers: bool
+
+
+USUAL = Variant(True, True)
+
+
+class Settings(NamedTuple):
+    """The arguments of `jit` that the compiler does not see."""
+
+    device: bool = False
+    cache: bool = True
+    carveout: int | None = None
+
+
+class Loaded:
+    """One variant of a kernel in one context."""
+
+    def __init__(self, code: Binary, args: tuple[Type, ...], context: Context) -> None:
+        self.code = code
+        self.layout = _abi.layout(args, bool(code.raises))
+        self.pack_into = struct.Struct(self.layout.format).pack_into
+        self.function = context.create_module_image(code.image).get_function(code.name)
+        self.records = records_of(context) if code.raises else None
+        self._best_blocks: dict[int, int] = {}
+
+    def best_block(self, shared: int) -> int:
+        """Returns the block size that fills the device best."""
+        if shared not in self._best_blocks:
+            best = self.function.max_potential_block_size(shared + self.code.extra_shared)
+            self._best_blocks[shared] = best[1]
+        return self._best_blocks[shared]
+
+    def prepare(
+        self, grid: Dim3, block: Dim3, shared: int, stream: Stream
+    ) -> tuple[bytearray, Callable[[], int], int]:
+        """Returns a buffer for the parameters, the call that launches with it, and the record."""
+        code, layout = self.code, self.layout
+        buffer = bytearray(layout.size or 1)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+        shape = grid, block, shared + code.extra_shared, stream
+        call = self.function.prepare_launch(
+            *shape, address, layout.size, layout.offsets, code.cooperative
+        )
+        for each in code.captured:
+            if isinstance(each, DeviceNDArrayBase):
+                each._memory.used_on(stream)
+        return buffer, call, self.records.address(code.raises, stream) if self.records else 0
+
+
+class Kernel:
+    """A function compiled for one signature: a value of `Dispatcher.overloads`.
+
+    It has up to three variants, by the sizes that it has been launched with. What it reports is
+    about the variant that was loaded last.
+    """
+
+    def __init__(
+        self, function: FunctionType, args: tuple[Type, ...], options: Options, settings: Settings
+    ) -> None:
+        self.py_func = function
+        self.argument_types = args
+        self.signature = types.Signature(types.none, args)
+        self.debug = options.debug
+        self._frozen = functions.freeze(function)
+        self._options, self._settings = options, settings
+        self._fields = list(_abi.fields(args))
+        self._variant = USUAL
+        self._binaries: dict[tuple[Variant, tuple[int, int], str], Binary] = {}
+        self._loaded: dict[tuple[Variant, Context], Loaded] = {}
+        self._from_cache = False
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.py_func.__name__}{types.Signature(None, self.argument_types)}>"
+
+    def _job(self, variant: Variant, device: driver.Device) -> CompileJob:
+        major, minor = device.compute_capability
+        return CompileJob(
+            self._frozen,
+            self.argument_types,
+            self._options,
+            (major, minor),
+            compact=variant.compact,
+            small_integers=variant.small_integers,
+            checked="(checking)" in device.name,
+        )
+
+    def _load(self, variant: Variant, context: Context) -> Loaded:
+        loaded = self._loaded.get((variant, context))
+        if loaded is not None and not loaded.function.module.closed:
+            return loaded
+        with binary.compile_lock:
+            alive = {k: v for k, v in self._loaded.items() if not v.function.module.closed}
+            if (variant, context) not in alive:
+                loaded = Loaded(self._binary(variant, context), self.argument_types, context)
+                if self._settings.carveout is not None:
+                    loaded.function.set_shared_memory_carveout(self._settings.carveout)
+                alive[variant, context] = loaded
+                self._loaded, self._variant = alive, variant
+            return alive[variant, context]
+
+    def _binary(self, variant: Variant, context: Context) -> Binary:
+        job = self._job(variant, context.device)
+        key = variant, job.cc, context.device.name
+        if key not in self._binaries:
+            self._binaries[key] = binary.build(job, context)
+        return self._binaries[key]
+
+    def _current(self) -> Loaded:
+        return self._load(self._variant, driver.current_context())
+
+    def _lower(self) -> tuple[CompileJob, Lowered]:
+        """Compiles again, since nothing but inspection needs the compiler's text to be kept."""
+        try:
+            job = self._job(self._variant, driver.get_current_device())
+        except driver.CudaSupportError:
+            job = CompileJob(self._frozen, self.argument_types, self._options, compact=True)
+        return job, binary.lower(job)
+
+    def bind(self) -> None:
+        """Loads the kernel in the current context."""
+        self._current()
+
+    @property
+    def entry_name(self) -> str:
+        """The kernel's symbol."""
+        return self._current().code.name
+
+    @property
+    def cooperative(self) -> bool:
+        """Whether the kernel synchronises its grid, and so is launched cooperatively."""
+        return self._current().code.cooperative
+
+    @property
+    def regs_per_thread(self) -> int:
+        """The registers that each thread uses."""
+        return self._current().function.attrs.regs
+
+    @property
+    def const_mem_size(self) -> int:
+        """The bytes of constant memory."""
+        return self._current().function.attrs.const
+
+    @property
+    def shared_mem_per_block(self) -> int:
+        """The bytes of shared arrays with a fixed shape."""
+        loaded = self._current()
+        return loaded.function.attrs.shared + loaded.code.extra_shared
+
+    @property
+    def max_threads_per_block(self) -> int:
+        """The largest block that can be launched."""
+        return self._current().function.attrs.maxthreads
+
+    @property
+    def local_mem_per_thread(self) -> int:
+        """The bytes of local arrays and spilled registers that each thread has."""
+        return self._current().function.attrs.local
+
+    def max_cooperative_grid_blocks(
+        self, blockdim: int | Sequence[int], dynsmemsize: int = 0
+    ) -> int:
+        """Returns how many blocks of this shape a cooperative launch can have."""
+        loaded = self._current()
+        threads = math.prod(blockdim) if isinstance(blockdim, Sequence) else blockdim
+        blocks = loaded.function.max_active_blocks(threads, dynsmemsize + loaded.code.extra_shared)
+        return blocks * loaded.function.device.MULTIPROCESSOR_COUNT
+
+    def inspect_llvm(self) -> str:
+        """Returns the NVVM IR."""
+        return self._lower()[1].ir
+
+    def inspect_asm(self, cc: tuple[int, int] | None = None) -> str:
+        """Returns the PTX, by default for the current device."""
+        from ferrule.kernels._toolchain.assemble import device_ptx
+
+        job, lowered = self._lower()
+        return device_ptx(lowered, cc or job.cc, job.options).decode()
+
+    def inspect_types(self, file: TextIO | None = None) -> None:
+        """Prints the source with the types of its variables."""
+        print(self._lower()[1].annotate(), file=file)
+
+    def inspect_sass(self) -> str:
+        """Returns the machine code as `nvdisasm` prints it."""
+        from ferrule.kernels._runtime.reports import disassemble
+
+        return disassemble(self)
+
+    def explain(self) -> str:
+        """Returns the kernel's registers, spills and occupancy, and where it widens to float64."""
+        from ferrule.kernels._runtime.reports import explain
+
+        return explain(self)

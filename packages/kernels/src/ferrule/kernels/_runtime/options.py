@@ -1,0 +1,75 @@
+"""Checks the options that `jit` and `compile_ptx` share."""
+
+from __future__ import annotations
+
+import operator
+import os
+from types import FunctionType
+from typing import Any
+
+from ferrule.kernels._job import Options
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def make_options(
+    *,
+    fastmath: Any = False,
+    debug: bool | None = None,
+    opt: bool | None = None,
+    lineinfo: bool = False,
+    inline: Any = None,
+    forceinline: bool = False,
+    max_registers: int | None = None,
+    launch_bounds: Any = None,
+    float_literals: Any = "float64",
+) -> Options:
+    """Returns the options, with Numba's environment variables for those that are None."""
+    if debug is None:
+        debug = any(
+            _variable(name) not in ("", "0")
+            for name in ("NUMBA_CUDA_DEBUGINFO", "NUMBA_BOUNDSCHECK")
+        )
+    if opt is None:
+        opt = _variable("NUMBA_OPT") != "0"
+    if not callable(inline) and inline not in (None, True, False, "auto", "always", "never"):
+        raise ValueError(f"inline must be 'always', 'never', 'auto' or a bool, not {inline!r}")
+    if float_literals not in ("float64", "float32"):
+        raise ValueError(f"float_literals must be 'float64' or 'float32', not {float_literals!r}")
+    if max_registers is not None and not 0 <= operator.index(max_registers) <= 255:
+        raise ValueError(f"max_registers must be from 1 to 255, not {max_registers}")
+    always = forceinline or inline in (True, "always")
+    return Options(
+        fastmath=bool(fastmath),
+        debug=bool(debug),
+        opt=bool(opt),
+        lineinfo=bool(lineinfo),
+        inline="always" if always else "never" if inline == "never" else "auto",
+        max_registers=int(max_registers) if max_registers else None,
+        launch_bounds=_launch_bounds(launch_bounds),
+        float_literals=float_literals,
+    )
+
+
+def _launch_bounds(given: Any) -> tuple[int, ...]:
+    if given is None:
+        return ()
+    bounds = tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
+    if len(bounds) > 3 or not all(0 < bound < 2**31 for bound in bounds):
+        raise ValueError(
+            "launch_bounds is up to three positive numbers: the most threads a block, the fewest "
+            f"blocks a multiprocessor and the most blocks a cluster. It cannot be {given!r}"
+        )
+    return bounds
+
+
+def python_function(target: Any) -> FunctionType:
+    """Returns the Python function of anything that may be decorated or compiled."""
+    function = getattr(target, "py_func", target)
+    if isinstance(function, staticmethod):
+        function = function.__func__
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"{target!r} is not a function written in Python; wrap it in one")
+    return function

@@ -1,0 +1,226 @@
+"""One `kernel[grid, block, stream, shared]`, and the launchers that a kernel has learned."""
+
+from __future__ import annotations
+
+import gc
+import operator
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferrule import driver
+from ferrule.driver import Stream
+from ferrule.driver.binding import Dim3
+from ferrule.kernels import _abi
+from ferrule.kernels._runtime import general, streams
+from ferrule.kernels._runtime.arguments import Arguments
+from ferrule.kernels._runtime.kernel import Kernel, Loaded, Variant
+from ferrule.kernels._runtime.launcher import Plan, new_scope
+
+if TYPE_CHECKING:
+    from ferrule.kernels._runtime.dispatcher import Dispatcher
+
+MOST_SITES = 4096
+_MOST_PLANS = 64
+#: After this many launches in a row that another plan served, a site tries that one first.
+_PATIENCE = 16
+_LARGEST_BLOCK = 1024
+
+
+def as_dim3(shape: Any, name: str) -> Dim3:
+    """Returns a grid or a block with all three axes."""
+    if type(shape) is int:
+        return shape, 1, 1
+    listed = isinstance(shape, Sequence) or (isinstance(shape, np.ndarray) and shape.ndim == 1)
+    try:
+        sizes = tuple(map(operator.index, shape if listed else (shape,)))
+    except TypeError:
+        raise TypeError(
+            f"the {name} must be an integer or a sequence of integers, not {shape!r}"
+        ) from None
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"the {name} must have one to three axes, not {shape!r}")
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
+class Plans:
+    """The generated launchers of one dispatcher."""
+
+    def __init__(self) -> None:
+        self.scope = new_scope()
+        self.by_likeness: dict[Hashable, Plan] = {}
+        #: By `Plan.form`, newest first. The lists are replaced, so that readers need no lock.
+        self.by_form: dict[tuple[bool, bool], list[Plan]] = {}
+        self.lock = threading.RLock()
+
+    def add(self, likeness: Hashable, plan: Plan) -> None:
+        self.by_likeness[likeness] = plan
+        self.by_form[plan.form] = [plan, *self.by_form.get(plan.form, ())]
+
+    def clear(self) -> None:
+        with self.lock:
+            for plan in self.by_likeness.values():
+                plan.retire()
+            self.by_likeness, self.by_form = {}, {}
+
+
+def _unlearned(site: Site, /, *args: Any) -> None:
+    site.miss(args)
+
+
+class Site:
+    """A kernel with a launch shape. `launch` is what the subscript returns.
+
+    That is a bound method of a function of the site's own, whose code is swapped for that of
+    the launcher that fits its calls. So Python calls the launcher with nothing in between.
+    """
+
+    __slots__ = (
+        *("blockdim", "compact", "dispatcher", "griddim", "local", "sharedmem", "stream"),
+        *("_first", "_form", "_function", "_runner_up", "_streak"),
+    )
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        grid: Dim3,
+        block: Dim3 | None,
+        stream: Stream | None,
+        shared: int,
+    ) -> None:
+        """Without a block, `grid` counts threads, and the block is the kernel's best."""
+        self.dispatcher, self.griddim, self.blockdim = dispatcher, grid, block
+        self.stream, self.sharedmem = stream, shared
+        if block is None:
+            self.compact = grid[0] + _LARGEST_BLOCK <= _abi.COMPACT_LIMIT
+        else:
+            self.compact = _abi.is_compact_launch(grid, block)
+        #: The prepared calls. Each thread has its own, since it writes to their buffers.
+        self.local = threading.local()
+        self._form = stream is not None, self.compact
+        plans = dispatcher._plans.by_form.get(self._form)
+        self._first = self._runner_up = plans[0] if plans else None
+        self._streak = 0
+        code = (plans[0].first if plans else _unlearned).__code__
+        self._function = FunctionType(code, dispatcher._plans.scope, "launch")
+        self._function.__dict__.update(
+            dispatcher=dispatcher,
+            griddim=grid,
+            blockdim=block,
+            stream=stream or 0,
+            sharedmem=shared,
+        )
+        if stream is not None:
+            _holds_a_stream(self)
+
+    @property
+    def launch(self) -> Callable[..., None]:
+        return MethodType(self._function, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Site, (self.dispatcher, self.griddim, self.blockdim, self.stream, self.sharedmem)
+
+    def __repr__(self) -> str:
+        return f"{self.dispatcher.py_func.__name__}[{self.griddim}, {self.blockdim}]"
+
+    def shape(self, loaded: Loaded) -> tuple[Dim3, Dim3]:
+        """Returns the grid and the block."""
+        if self.blockdim is not None:
+            return self.griddim, self.blockdim
+        threads = loaded.best_block(self.sharedmem)
+        return (-(-self.griddim[0] // threads), 1, 1), (threads, 1, 1)
+
+    def prepare(self, plan: Plan, *key: Hashable) -> tuple[Any, ...] | None:
+        """Returns what the plan's launcher needs in this thread, or None to have it miss."""
+        context = plan.context
+        given = self.stream or driver.scoped_stream.get()
+        if driver.current_context() is not context or (given and given.context is not context):
+            return None
+        producers = [library.current_stream(context) for library in plan.libraries]
+        if producers:
+            stream, others = streams.choose(given, context, producers, (), plan.on_default)
+        else:
+            stream, others = given or context.default_stream, []
+        loaded = plan.kernel._load(plan.variant, context)
+        buffer, call, record = loaded.prepare(*self.shape(loaded), self.sharedmem, stream)
+        state = buffer, streams.ordered(call, stream, others), stream, record
+        if key:
+            self.local.__dict__.setdefault(plan.slot, {})[key[0]] = state
+        else:
+            setattr(self.local, plan.slot, state)
+        if producers or stream is not context.default_stream:
+            _holds_a_stream(self)
+        return state
+
+    def miss(self, args: tuple[Any, ...]) -> None:
+        """Launches with arguments that the first launcher did not take."""
+        first, plan = self._first, self._runner_up
+        if plan is first or plan is None or plan.attempt(self, *args):
+            tried = first, plan
+            for plan in self.dispatcher._plans.by_form.get(self._form, ()):
+                if plan not in tried and not plan.attempt(self, *args):
+                    break
+            else:
+                # What was prepared may be for another context, or for one that was reset.
+                self.local.__dict__.clear()
+                return general.launch(self, args)
+            self._runner_up, self._streak = plan, 0
+        self._streak += 1
+        if first is None or self._streak == _PATIENCE:
+            self._prefer(plan)
+
+    def _prefer(self, plan: Plan) -> None:
+        with self.dispatcher._plans.lock:
+            if plan is not self._first:
+                self._function.__code__ = plan.first.__code__
+                self._first, self._runner_up, self._streak = plan, self._first, 0
+
+    def learn(
+        self, kernel: Kernel, variant: Variant, loaded: Loaded, arguments: Arguments, given: int
+    ) -> None:
+        """Makes sure that there is a launcher for the launch that was just made."""
+        plans = self.dispatcher._plans
+        likeness = kernel, variant, loaded.function.context, given, self._form, arguments.likeness()
+        with plans.lock:
+            if likeness in plans.by_likeness:
+                return
+            if len(plans.by_likeness) >= _MOST_PLANS:
+                # Writing a launcher takes as long as dozens of general launches, so a full
+                # table stays as it is unless its contexts have gone.
+                if not any(plan.context.closed for plan in plans.by_likeness.values()):
+                    return
+                plans.clear()
+            plan = Plan(plans.scope, kernel, variant, loaded, arguments, given, self._form)
+            plans.add(likeness, plan)
+            self._prefer(plan)
+
+
+# A prepared call keeps its stream alive, and a weak reference would cost time in every launch.
+# Instead such calls are forgotten whenever Python does a full collection, or there are many.
+_stream_holders: list[Site] = []
+
+
+def _holds_a_stream(site: Site) -> None:
+    if len(_stream_holders) >= MOST_SITES:
+        _release_streams()
+    _stream_holders.append(site)
+
+
+def _release_streams() -> None:
+    sites, _stream_holders[:] = _stream_holders[:], []
+    for site in sites:
+        site.local = threading.local()
+        if site.stream is not None:
+            site.dispatcher._sites.clear()
+
+
+def _on_collection(phase: str, info: dict[str, int]) -> None:
+    if info["generation"] == 2 and phase == "start":
+        _release_streams()
+
+
+gc.callbacks.append(_on_collection)
