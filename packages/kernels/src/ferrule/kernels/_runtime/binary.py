@@ -1,4 +1,4 @@
-"""From a compile job to code that a device loads, by way of the disk cache."""
+"""From a compile job to code that a device loads."""
 
 from __future__ import annotations
 

@@ -129,7 +129,9 @@ class Kernel:
         job = self._job(variant, context.device)
         key = variant, job.cc, context.device.name
         if key not in self._binaries:
-            self._binaries[key] = binary.build(job, context)
+            from ferrule.kernels._cache.entries import load_or_build
+
+            self._binaries[key], self._from_cache = load_or_build(job, self._settings, context)
         return self._binaries[key]
 
     def _current(self) -> Loaded:

@@ -1,0 +1,191 @@
+"""The generated launchers for torch and CuPy: with models of them anywhere, and the real ones."""
+
+import contextlib
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ferrule import cuda
+
+
+class Model:
+    """What the launcher reads of both libraries' arrays, over one of ours."""
+
+    requires_grad = is_cpu = is_nested = negative = False
+    is_cuda, layout = True, "strided"
+
+    def __init__(self, array):
+        self.array, self.shape, self.size = array, array.shape, array.size
+        self.strides, self.dtype = array.strides, array.dtype
+        self.data = SimpleNamespace(ptr=array._export(), device_id=0)
+        self._c_contiguous = array.is_c_contiguous()
+
+    def __getitem__(self, key):
+        return type(self)(self.array[key])
+
+    T = property(lambda self: type(self)(self.array.T))
+
+
+class Tensor(Model):
+    def data_ptr(self):
+        return self.data.ptr
+
+    def stride(self):
+        return tuple(step // self.dtype.itemsize for step in self.strides)
+
+    def is_contiguous(self):
+        return self._c_contiguous
+
+    def is_neg(self):
+        return self.negative
+
+    def numel(self):
+        return self.size
+
+    def get_device(self):
+        return 0
+
+    def is_conj(self):
+        return False
+
+    is_complex = is_conj
+
+
+class CuPyArray(Model):
+    pass
+
+
+def modelled(name, monkeypatch):
+    current = [SimpleNamespace(ptr=0, cuda_stream=0)]
+    get = lambda device=None: current[-1]  # noqa: E731
+    streams = SimpleNamespace(current_stream=get, get_current_stream=get)
+    kind = Tensor if name == "torch" else CuPyArray
+    names = {"Tensor": kind, "strided": "strided"} if name == "torch" else {"ndarray": kind}
+    monkeypatch.setitem(sys.modules, name, SimpleNamespace(cuda=streams, **names))
+
+    @contextlib.contextmanager
+    def scope():
+        own = cuda.stream(non_blocking=True)
+        current.append(SimpleNamespace(ptr=own.raw_handle, cuda_stream=own.raw_handle, own=own))
+        yield
+        current.pop()
+
+    def to_host(x):
+        stream = getattr(current[-1], "own", None) or cuda.default_stream()
+        host = x.array.copy_to_host(stream=stream)
+        stream.synchronize()
+        return host
+
+    return SimpleNamespace(make=lambda a: kind(cuda.to_device(a)), scope=scope, to_host=to_host)
+
+
+@pytest.fixture(
+    params=[
+        "torch model",
+        "cupy model",
+        pytest.param("torch", marks=pytest.mark.gpu),
+        pytest.param("cupy", marks=pytest.mark.gpu),
+    ]
+)
+def library(request, monkeypatch):
+    if request.param.endswith("model"):
+        return modelled(request.param.split()[0], monkeypatch)
+    real = pytest.importorskip(request.param)
+    if request.param == "cupy":
+        scope = lambda: real.cuda.Stream(non_blocking=True)  # noqa: E731
+        return SimpleNamespace(make=real.asarray, scope=scope, to_host=real.asnumpy)
+    return SimpleNamespace(
+        make=lambda a: real.from_numpy(a).cuda(),
+        scope=lambda: real.cuda.stream(real.cuda.Stream()),
+        to_host=lambda x: x.cpu().numpy(),
+    )
+
+
+def weigh(out, x):
+    out[0] = 0
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            out[0] += (1 + 10 * i + j) * x[i, j]
+
+
+VIEWS = [
+    lambda a: a,
+    lambda a: a[1:],
+    lambda a: a.T,
+    lambda a: a[:1].T,
+    lambda a: a[:2].T,
+    lambda a: a[:, ::2],
+    lambda a: a[::2, 1:],
+    lambda a: a[:0],
+]
+
+
+@pytest.mark.parametrize("signature", [None, "void(float64[:], float32[:, :])"])
+def test_every_layout_after_every_other(library, signature, general_launches):
+    kernel, host = cuda.jit(signature)(weigh), np.arange(12, dtype=np.float32).reshape(3, 4)
+    out, x = library.make(np.zeros(1)), library.make(host)
+    for views in (VIEWS, VIEWS[::-1]):
+        general_launches.clear()
+        for view in views:
+            weigh(expected := np.zeros(1), view(host))
+            kernel[1, 1](out, view(x))
+            assert library.to_host(out) == expected
+    assert not general_launches
+
+
+def test_a_declared_fortran_array_refuses_c_order(library):
+    kernel = cuda.jit("void(float64[:], float64[::1, :])")(weigh)
+    out, x = library.make(np.zeros(1)), library.make(np.ones((2, 2)))
+    kernel[1, 1](out, x[:1])
+    kernel[1, 1](out, x.T)
+    for wrong in (x, library.make(np.ones((4, 4))).T[::2]):
+        with pytest.raises(TypeError, match="No matching definition"):
+            kernel[1, 1](out, wrong)
+
+
+@cuda.jit
+def slow_bump(x):
+    for _ in range(20):
+        cuda.nanosleep(1_000_000)
+    x[0] += 1
+
+
+def test_another_dtype_is_another_signature(library):
+    for dtype in (np.float32, np.int32, np.float32):
+        slow_bump[1, 1](x := library.make(np.ones(1, dtype)))
+        assert library.to_host(x)[0] == 2
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_launches_run_in_order_with_the_librarys_stream(library, named, general_launches):
+    x, launch = library.make(np.zeros(1)), slow_bump[1, 1, cuda.stream() if named else 0]
+    cuda.synchronize()
+    for count in range(1, 7):
+        with library.scope() if count % 2 else contextlib.nullcontext():
+            launch(x)
+            assert library.to_host(x)[0] == count
+    assert len(general_launches) <= 1
+
+
+def test_our_arrays_are_ordered_against_the_librarys_stream(library):
+    @cuda.jit
+    def copy(out, x):
+        out[0] = x[0]
+
+    ours, theirs = cuda.to_device(np.zeros(1)), library.make(np.zeros(1))
+    for count in (1, 2, 3):
+        slow_bump[1, 1](ours)
+        with library.scope():
+            copy[1, 1](theirs, ours)
+            assert library.to_host(theirs)[0] == count
+
+
+@pytest.mark.parametrize("flag, cure", [("requires_grad", "detach"), ("negative", "resolve_neg")])
+def test_a_launcher_does_not_let_special_tensors_through(monkeypatch, flag, cure):
+    x = modelled("torch", monkeypatch).make(np.zeros(1))
+    slow_bump[1, 1](x)
+    setattr(x, flag, True)
+    with pytest.raises(ValueError, match=cure):
+        slow_bump[1, 1](x)

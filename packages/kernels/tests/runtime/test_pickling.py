@@ -1,0 +1,73 @@
+"""Kernels travel by value."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from ferrule import cuda
+
+PROGRAM = """
+import collections, enum, math, pickle, numpy as np
+import settings
+from ferrule import cuda
+
+class Mode(enum.IntEnum): ON = 4
+class Refused(Exception): pass
+class Limits: most = 100
+Point = collections.namedtuple("Point", "x y")
+TABLE, settings.offset = np.array([0.5, 0.25]), 1000
+
+@cuda.jit("int64(int64)", device=True)
+def factorial(n): return 1 if n < 2 else n * factorial(n - 1)
+
+def make(point):
+    def root(x): return math.sqrt(x)
+    @cuda.jit
+    def kernel(out, n=3):
+        if n > Limits.most: raise Refused("too many")
+        out[0] = factorial(n) + root(Mode.ON.value) + point.y + TABLE[1] + settings.offset
+    return kernel
+
+open("kernel.pickle", "wb").write(pickle.dumps(make(Point(0, 20))))
+"""
+
+
+def test_a_kernel_from_main_runs_in_a_process_without_its_files(python, tmp_path):
+    (tmp_path / "settings.py").write_text("offset = 0")
+    python(PROGRAM, PYTHONDONTWRITEBYTECODE="1")
+    (tmp_path / "settings.py").unlink()
+    kernel, out = pickle.loads((tmp_path / "kernel.pickle").read_bytes()), np.zeros(1)
+    kernel[1, 1](out)
+    assert out[0] == 6 + 2 + 20 + 0.25 + 1000
+    with pytest.raises(Exception, match="too many") as caught:
+        kernel[1, 1](out, 101)
+    assert type(caught.value).__name__ == "Refused"
+
+
+def make():
+    exec("def fill(x): x[cuda.threadIdx.x] = 5", scope := {"cuda": cuda})
+    return cuda.jit("void(int32[:])", fastmath=True)(scope["fill"])
+
+
+def test_options_signatures_and_launch_shapes_travel():
+    kernel, out = make(), np.zeros(3, np.int32)
+    copy = pickle.loads(pickle.dumps(kernel))
+    assert (copy.targetoptions, copy.signatures) == (kernel.targetoptions, kernel.signatures)
+    pickle.loads(pickle.dumps(kernel[1, 2]))(out)
+    assert out.tolist() == [5, 5, 0]
+
+
+def test_a_worker_compiles_a_kernel_once():
+    data = pickle.dumps(make())
+    assert pickle.loads(data) is pickle.loads(data)
+
+
+def test_other_versions_get_a_clear_error():
+    rebuild, (version, name, home, _, payload) = make().__reduce__()
+    with pytest.raises(
+        pickle.UnpicklingError, match=r"fill was pickled as bytecode of Python 3\.2"
+    ):
+        rebuild(version, name, home, (b"old", "3.2"), payload)
+    with pytest.raises(pickle.UnpicklingError, match="format 99"):
+        rebuild(99)
