@@ -120,7 +120,7 @@ class Context:
         self._reaper = Reaper(self)
         self._staging = Staging(self)
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
-        self._wait_hooks: list[Callable[[], object]] = []
+        self._wait_hooks: list[Callable[[Stream | None], object]] = []
         self._reset_hooks: list[Callable[[], object]] = []
         self._legacy = Stream._wrap(self, STREAM_LEGACY)
         self._per_thread = Stream._wrap(self, STREAM_PER_THREAD)
@@ -212,7 +212,7 @@ class Context:
                 poll_on_main_thread(self.binding.stream_query, stream.raw_handle)
         self.binding.ctx_synchronize()
 
-    def _after_wait(self) -> None:
+    def _after_wait(self, stream: Stream | None = None) -> None:
         reaper = self._reaper
         if reaper.dropped or reaper.fenced:
             reaper.collect()
@@ -223,14 +223,15 @@ class Context:
             _hook_threads.add(thread)
             try:
                 for hook in self._wait_hooks[:]:
-                    hook()
+                    hook(stream)
             finally:
                 _hook_threads.discard(thread)
 
-    def add_wait_hook(self, hook: Callable[[], object]) -> None:
-        """Call `hook()` after every successful host wait in this context, until a reset.
+    def add_wait_hook(self, hook: Callable[[Stream | None], object]) -> None:
+        """Call `hook(stream)` after every successful host wait in this context, until a reset.
 
-        What it raises comes out of the wait. Waits made by a hook run no hooks.
+        `stream` is the one waited for, or None for an event or the whole context. What the hook
+        raises comes out of the wait. Waits made by a hook run no hooks.
         """
         self._wait_hooks.append(hook)
 

@@ -57,7 +57,7 @@ def _submit(
         except BaseException:
             context._reaper.parked.append(((), id, (memories, host)))  # It may still be running.
             raise
-        context._after_wait()
+        context._after_wait(target)
         return
     for memory in memories:
         if memory.last_stream is not target:
@@ -91,7 +91,7 @@ def _staged(
     if not staging.copy(upload, memory.address, host, size):
         return False
     if wait:
-        target.context._after_wait()
+        target.context._after_wait(target)
     return True
 
 

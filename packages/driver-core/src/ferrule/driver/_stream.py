@@ -248,7 +248,7 @@ class Stream:
             self._refuse_capture("cuStreamSynchronize", "waiting for a stream")
         self._wait_for_callbacks()
         self.context._call(self._wait, self.raw_handle)
-        self.context._after_wait()
+        self.context._after_wait(self)
 
     def _wait(self, raw: int) -> None:
         binding = self.context.binding
@@ -338,7 +338,7 @@ class Stream:
             try:
                 if status and not self._reaper.unreported:
                     raise CudaAPIError(status, "cuEventSynchronize")
-                self.context._after_wait()
+                self.context._after_wait(self)
             except Exception as raised:
                 error = raised
             if not loop.is_closed():

@@ -150,10 +150,11 @@ def test_keep_alive_lasts_until_the_stream_has_passed(stream):
 
 def test_wait_hooks_run_after_every_wait(context):
     stream, event, memory, calls = driver.stream(), driver.event(), upload([1]), []
-    context.add_wait_hook(lambda: calls.append(download(memory)))
+    context.add_wait_hook(lambda waited: calls.append((waited, download(memory))))
     for wait in (stream.synchronize, event.synchronize, context.synchronize):
         wait()
     download(memory)
+    default = context.default_stream
     context.reset()
     context.synchronize()
-    assert calls == [[1]] * 4
+    assert calls == [(waited, [1]) for waited in (stream, None, None, default)]
