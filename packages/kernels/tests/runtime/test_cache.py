@@ -55,7 +55,7 @@ CHANGES = {
     "callee": lambda n: define("def f(): return g()", g=returning(n)),
     "array": lambda n: define("def f(): return A[0]", A=np.full(3, n)),
     "module": lambda n: define("def f(): return a.b.n", a=module("a", b=module("b", n=n))),
-    "module named like a library": lambda n: define("def f(): m.g()", m=module("wave", g=returning(n))),
+    "own wave.py": lambda n: define("def f(): m.g()", m=module("wave", g=returning(n))),
     "module read by a callee": lambda n: define(
         "def g(m): return m.n\ndef f(): return g(M)", M=module("m", n=n)
     ),
@@ -66,10 +66,8 @@ CHANGES = {
     "enum": lambda n: define("def f(): return E(1)", E=enum.Enum("E", {"A": 0, "B": n})),
     "dtype": lambda n: define("def f(): return D", D=np.dtype("i1,i4", align=n == 1)),
     "function argument": lambda n: types.Constant(returning(n)),
-}  # fmt: skip
-CHANGES["callee's options"] = lambda n: define(
-    "def f(): return g()", g=cuda.jit(returning(0), fastmath=n == 1)
-)
+    "callee's options": lambda n: define("def f(): g()", g=cuda.jit(returning(0), opt=n == 1)),
+}
 
 
 @pytest.mark.parametrize("make", CHANGES.values(), ids=CHANGES)

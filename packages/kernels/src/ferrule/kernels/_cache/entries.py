@@ -101,7 +101,7 @@ def _encode(code: Binary, key: Fingerprint) -> bytes:
 
 def _encode_class(exception: type[BaseException], key: Fingerprint) -> int | str:
     """A class is never imported by name: it is one that the walk meets, or a built-in one."""
-    if getattr(builtins, exception.__name__, None) is exception:
+    if any(each is exception for each in vars(builtins).values()):
         return exception.__name__
     if exception not in key.exceptions:
         raise Uncacheable(f"it raises {exception.__name__}, which could not be found again")

@@ -235,7 +235,7 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
         return value.__func__, value.__self__
     if isinstance(value, python.BuiltinFunctionType):
         return value.__qualname__, value.__self__
-    if isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
+    if isinstance(value, np.ufunc) and id(vars(np).get(value.__name__)) == id(value):
         return (value.__name__,)
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords

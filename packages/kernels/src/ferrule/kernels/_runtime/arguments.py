@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -107,7 +106,7 @@ class Arguments:
                 argument.type = types.Tuple((item.type for item in argument.items), named)
         return tuple(argument.type for argument in self.top)
 
-    def likeness(self) -> Hashable:
+    def likeness(self) -> tuple[object, ...]:
         """Returns what is equal for all values that one generated launcher serves."""
         return tuple(
             (type(each.value), each.type if each.array is None else each.array._kind)

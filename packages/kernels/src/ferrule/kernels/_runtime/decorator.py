@@ -23,7 +23,7 @@ def jit(func_or_sig: Callable[..., Any], device: bool = ..., **options: Any) -> 
 def jit(
     func_or_sig: Any = ..., device: bool = ..., **options: Any
 ) -> Callable[[Callable[..., Any]], Dispatcher]: ...
-def jit(  # type: ignore[misc]
+def jit(
     func_or_sig: Any = None,
     device: bool = False,
     inline: Literal["auto", "always", "never"] | bool = "auto",

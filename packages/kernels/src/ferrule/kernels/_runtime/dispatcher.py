@@ -55,6 +55,8 @@ class Dispatcher(Jitted):
         overloads: the compiled `Kernel` of each tuple of argument types.
     """
 
+    py_func: Any  # A function. Declared as one, mypy would take it for a method.
+
     def __init__(
         self,
         function: FunctionType,
@@ -144,7 +146,12 @@ class Dispatcher(Jitted):
 
         The kernel has to ignore the threads past `ntasks`. With no tasks nothing is launched.
         """
-        if (ntasks := operator.index(ntasks)) < 0:
+        ntasks = operator.index(ntasks)
+        if not (tpb or sharedmem) and type(stream) in (int, Stream):
+            entry = self._sites.get((Site, (ntasks, 1, 1), None, stream or None, 0))
+            if entry is not None:
+                return entry[0]
+        if ntasks < 0:
             raise ValueError(f"Can't create ForAll with negative task count: {ntasks}")
         if not ntasks:
             return lambda *args: None

@@ -31,7 +31,7 @@ def names(code: CodeType) -> list[str]:
 
 def global_names(code: CodeType) -> list[str]:
     """Returns the globals that the code reads. `co_names` would have the x of `threadIdx.x`."""
-    found = {}
+    found: dict[str, None] = {}
     for each in codes(code):
         high, raw = 0, each.co_code
         for operation, low in zip(raw[::2], raw[1::2], strict=True):

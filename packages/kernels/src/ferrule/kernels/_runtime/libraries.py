@@ -6,7 +6,6 @@ against the library's current stream, so its arrays need not be kept alive.
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -89,7 +88,6 @@ class _CuPy:
 _TORCH, _CUPY = _Torch(), _CuPy()
 
 
-@functools.lru_cache(maxsize=64)
 def library_of(cls: type) -> Library | None:
     """Returns the library whose plain array class this is. Subclasses may mean anything."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")

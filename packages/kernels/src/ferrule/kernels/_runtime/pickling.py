@@ -78,7 +78,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, Dispatcher):
             return _reduce_dispatcher(value)
         if isinstance(value, _Excerpt):
-            return ModuleType, (value.name,), value.attributes, None, None, _set_attributes
+            return _empty_module, (value.name,), value.attributes, None, None, _set_attributes
         if isinstance(value, ModuleType):
             return importlib.import_module, (value.__name__,)
         if isinstance(value, CodeType):
@@ -124,6 +124,10 @@ class _Excerpt:
         self.name, made[id(module)] = module.__name__, self
         found = {name: getattr(module, name) for name in names if hasattr(module, name)}
         self.attributes = _excerpts(found, names, made)
+
+
+def _empty_module(name: str) -> ModuleType:
+    return ModuleType(name)
 
 
 def _excerpts(
@@ -188,7 +192,8 @@ def _class(module: str, name: str, bases: tuple[Any, ...], members: Any) -> Any:
     if isinstance(members, dict):
         made = bases[-1](short, members, type=bases[0] if len(bases) > 1 else None)
     elif members is not None:
-        made = collections.namedtuple(short, members[0], defaults=members[1])
+        named_tuple: Any = collections.namedtuple
+        made = named_tuple(short, members[0], defaults=members[1])
     else:
         made = type(short, bases, {})
     made.__module__, made.__qualname__ = module, name

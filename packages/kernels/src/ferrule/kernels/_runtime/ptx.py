@@ -88,4 +88,5 @@ def compile_ptx_for_current_device(
 ) -> tuple[str, Type]:
     """Like `compile_ptx`, for the compute capability of the current device."""
     major, minor = driver.get_current_device().compute_capability
-    return compile_ptx(pyfunc, sig, *args, cc=(major, minor), **options)
+    options["cc"] = major, minor
+    return compile_ptx(pyfunc, sig, *args, **options)

@@ -81,7 +81,7 @@ def _concerns(owner: _Owner, waited: Stream | None) -> bool:
 def _exception(
     site: RaiseSite, thread: list[int], block: list[int], values: bytes
 ) -> BaseException:
-    codes = {types.int64: "q", types.uint64: "Q", types.float64: "d"}
+    codes: dict[types.Type, str] = {types.int64: "q", types.uint64: "Q", types.float64: "d"}
     slots = "".join(codes[arg] for arg in site.args if isinstance(arg, types.Type))
     found = iter(struct.unpack_from("=" + slots, values))
     args = [next(found) if isinstance(arg, types.Type) else arg for arg in site.args]

@@ -152,7 +152,7 @@ class Site:
             self.local.__dict__.setdefault(plan.slot, {})[key[0]] = state
         else:
             setattr(self.local, plan.slot, state)
-        if producers or stream is not context.default_stream:
+        if producers or (given is not None and self.stream is None):
             _holds_a_stream(self)
         return state
 
