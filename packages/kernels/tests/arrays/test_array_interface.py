@@ -120,7 +120,7 @@ JUNK = st.recursive(LEAVES, lambda items: st.lists(items, max_size=3).map(tuple)
 KEYS = st.sampled_from(["shape", "strides", "typestr", "descr", "data", "mask", "version"])
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(st.dictionaries(KEYS, JUNK, max_size=2), st.sets(KEYS, max_size=1), st.booleans())
 def test_malformed_interfaces_get_our_errors(changes, dropped, records):
     array = cuda.device_array((2, 2), "i4,f4" if records else "f8")

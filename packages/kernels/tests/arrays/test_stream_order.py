@@ -132,6 +132,9 @@ def test_a_copy_without_a_stream_follows_the_arrays_own_and_waits(x, streams):
     target = cuda.device_array_like(x)
     target.copy_to_device(bound)
     assert target[0] == 3
+    later(target, 4, cuda.default_stream())
+    bound[...] = target
+    assert bound[0] == 4
 
 
 @pytest.mark.emulator

@@ -48,13 +48,13 @@ def _region(array: Array, shape: Shape, strides: Shape) -> Region:
 
 def _begin(stream: StreamLike, *arrays: Array) -> tuple[Stream, list[Stream]]:
     """Returns the stream for a copy, and the arrays' streams that it was made to wait for."""
-    context = arrays[0]._memory.context
-    given = driver.is_stream_given(stream)
-    others = [a._stream for a in arrays if a._stream is not None and (a._borrowed or not given)]
-    if given:
+    if driver.is_stream_given(stream):
         target = driver.as_stream(stream)
+        others = [array._stream for array in arrays if array._stream and array._borrowed]
+    elif scope := driver.scoped_stream.get():
+        target, others = scope, [array._stream for array in arrays if array._stream]
     else:
-        target = driver.scoped_stream.get() or (others[0] if others else context.default_stream)
+        target, *others = (a._stream or a._memory.context.default_stream for a in arrays)
     for other in others:
         order_after(target, other)
     return target, others

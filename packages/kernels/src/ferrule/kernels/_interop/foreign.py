@@ -23,11 +23,11 @@ def _is_instance(obj: Any, module: str, name: str) -> bool:
 
 def is_foreign(obj: Any) -> bool:
     """Tells whether `obj` says that it is an array on a CUDA device."""
-    if type(obj) is np.ndarray:
+    if type(obj) is np.ndarray or isinstance(obj, type):
         return False
     if _is_instance(obj, "torch", "Tensor"):
         return bool(obj.is_cuda)
-    if hasattr(type(obj), "__dlpack_device__") and obj.__dlpack_device__()[0] in dlpack.ON_DEVICE:
+    if hasattr(obj, "__dlpack_device__") and obj.__dlpack_device__()[0] in dlpack.ON_DEVICE:
         return True
     return hasattr(obj, "__cuda_array_interface__")
 
