@@ -41,6 +41,17 @@ _LAZY = {
     "ferrule.kernels._interop.importing": """
         as_cuda_array from_cuda_array_interface from_dlpack is_cuda_array
     """,
+    "ferrule.kernels._language.atomics": "atomic",
+    "ferrule.kernels._language.memory": "const local shared",
+    "ferrule.kernels._language.threads": """
+        blockDim blockIdx grid gridDim gridsize laneid nanosleep syncthreads syncthreads_and
+        syncthreads_count syncthreads_or threadIdx threadfence threadfence_block threadfence_system
+        warpsize
+    """,
+    "ferrule.kernels._language.warp": """
+        activemask all_sync any_sync ballot_sync eq_sync lanemask_lt match_all_sync match_any_sync
+        shfl_down_sync shfl_sync shfl_up_sync shfl_xor_sync syncwarp
+    """,
     "ferrule.kernels._runtime.ptx": "compile_ptx compile_ptx_for_current_device",
     "ferrule.kernels._runtime.transfers": "In InOut Out",
     "ferrule.types": """

@@ -53,13 +53,22 @@ class CompileJob(NamedTuple):
     result: Type | None = None
     #: The entry's symbol, if the caller chose one.
     name: str | None = None
+    #: The launcher also guarantees that each int64 scalar is in 0.._abi.COMPACT_LIMIT.
+    small_integers: bool = False
+
+
+class Message(NamedTuple):
+    """An argument of an exception that is a string with run-time values in it."""
+
+    #: Constants and Types as in `RaiseSite.args`, to be joined as text.
+    parts: tuple[Any, ...]
 
 
 class RaiseSite(NamedTuple):
     """A `raise` or a failed check. The error record's code is its position plus one."""
 
     exception: type[BaseException]
-    #: Constant arguments as they are, and a Type for each that the record's values hold.
+    #: Constant arguments as they are, and a Type for each that the record holds, and Messages.
     args: tuple[Any, ...]
     location: Location
 

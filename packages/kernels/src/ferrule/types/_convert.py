@@ -68,12 +68,15 @@ def as_dtype(type_: Type) -> np.dtype[Any]:
     raise TypeError(f"{type_} has no NumPy dtype; use a number or record type")
 
 
-def array_type(dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Array:
+def array_type(
+    dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None, address: int = 0
+) -> Array:
     """Returns the type of an array, with the tightest layout that its strides allow."""
     dtype = np.dtype(dtype)
     element = from_dtype(dtype)
+    aligned = address % dtype.alignment == 0
     if strides is None or 0 in shape:
-        return Array(element, len(shape), "C")
+        return Array(element, len(shape), "C", aligned=aligned)
     axes = list(zip(shape, strides, strict=True))
     for layout, order in (("C", axes[::-1]), ("F", axes)):
         expected = dtype.itemsize
@@ -82,8 +85,9 @@ def array_type(dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | No
                 break
             expected *= extent
         else:
-            return Array(element, len(shape), layout)
-    return Array(element, len(shape), "A")
+            return Array(element, len(shape), layout, aligned=aligned)
+    aligned &= all(stride % dtype.alignment == 0 for extent, stride in axes if extent != 1)
+    return Array(element, len(shape), "A", aligned=aligned)
 
 
 def typeof(value: Any) -> Type:
@@ -111,7 +115,9 @@ def typeof(value: Any) -> Type:
         return own
     if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
         dtype = interface["descr"] if len(interface.get("descr", ())) > 1 else interface["typestr"]
-        return array_type(dtype, tuple(interface["shape"]), interface.get("strides"))
+        return array_type(
+            dtype, tuple(interface["shape"]), interface.get("strides"), interface["data"][0]
+        )
     raise TypeError(
         f"kernels cannot use a value of type {type(value).__name__}; "
         "use a number, an array, a record, an enum member or a tuple of these"

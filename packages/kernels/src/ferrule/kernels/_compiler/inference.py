@@ -1,0 +1,220 @@
+"""Gives each value of a function its type, and finds the branches that cannot be taken."""
+
+from __future__ import annotations
+
+from types import CodeType, FunctionType
+from typing import Any
+
+from ferrule import types
+from ferrule.kernels._compiler.callables import Closure, Undefined
+from ferrule.kernels._compiler.constants import constant_type, derived, widen
+from ferrule.kernels._compiler.promotion import unify
+from ferrule.kernels._compiler.resolution import Functions, LeftOut, Resolved, Resolver
+from ferrule.kernels._frontend import read
+from ferrule.kernels._frontend.ir import Block, Value
+from ferrule.kernels._job import Options
+from ferrule.kernels._language.base import Register
+from ferrule.kernels._rules.exceptions import as_exception
+from ferrule.kernels._rules.iteration import Iterator
+from ferrule.kernels.errors import CompileError, TypingError, UnsupportedError
+from ferrule.types import Constant, Type
+
+
+class Pending(Exception):
+    """A recursive call's result is not known yet."""
+
+
+class TypedFunction:
+    """A function with the types that follow from one list of argument types."""
+
+    def __init__(
+        self,
+        callee: FunctionType | Closure,
+        args: tuple[Type, ...],
+        options: Options,
+        functions: Functions,
+    ) -> None:
+        self.closure = callee if isinstance(callee, Closure) else None
+        self.function: FunctionType = callee.outer if isinstance(callee, Closure) else callee
+        self.code: CodeType = callee.code if isinstance(callee, Closure) else callee.__code__
+        self.args, self.options = args, options
+        self.resolver = Resolver(functions, options)
+        self.blocks = read(self.code)
+        self.result: Type | None = None
+        self.types: dict[Value, Type] = {}
+        #: The argument types of each call, and what it resolved to.
+        self.calls: dict[Value, tuple[list[Type], Resolved]] = {}
+        #: The targets that each reachable block can go to.
+        self.edges: dict[Block, list[Block]] = {}
+        self.recursive = False
+        self.errors: dict[Value, CompileError] = {}
+
+    def infer(self) -> None:
+        """Runs to a fixed point. An error counts only if it is still there at the end, because
+        a variable's type can be too narrow until all paths to it have been seen."""
+        self.calls.clear()
+        self.edges.setdefault(self.blocks[0], [])
+        order = {block: position for position, block in enumerate(self.blocks)}
+        loops = any(order[t] <= order[block] for block in self.blocks for t in block.targets)
+        while self._sweep() and loops:
+            pass
+        if self.errors:
+            value, error = min(self.errors.items(), key=lambda item: item[0].where.line)
+            raise error.at(value.where)
+        self._check_iterators()
+
+    def _check_iterators(self) -> None:
+        """An iterator is a value here, so a second use would start it again."""
+        homes = {
+            value: block
+            for block in self.edges
+            for value in block.body
+            if value.kind != "op" and isinstance(self.types.get(value), Iterator)
+        }
+        for block in self.edges if homes else ():
+            for user in (*block.phis, *block.body):
+                for value in filter(homes.__contains__, user.args):
+                    if homes[value] is not block:
+                        raise UnsupportedError(
+                            "in a kernel, an iterator is used once, where it is made; write the "
+                            "call in the for statement",
+                            user.where,
+                        )
+                    homes[value] = Block()
+
+    def _sweep(self) -> bool:
+        changed = False
+        for block in self.blocks:
+            if block not in self.edges:
+                continue
+            for value in (*block.phis, *block.body):
+                self.errors.pop(value, None)
+                try:
+                    found = self._phi(value, block) if value.kind == "phi" else self._type(value)
+                except Pending:
+                    continue
+                except CompileError as error:
+                    self.errors[value] = error
+                    continue
+                if found is not None and found is not self.types.get(value):
+                    self.types[value], changed = found, True
+            for target in self._targets(block):
+                if target not in self.edges[block]:
+                    self.edges[block].append(target)
+                    self.edges.setdefault(target, [])
+                    changed = True
+        return changed
+
+    def _targets(self, block: Block) -> list[Block]:
+        last = block.body[-1]
+        if last.kind != "branch":
+            return block.targets
+        if not self.options.debug:
+            passing = [each for each in block.targets if not each.targets[0].fails_assert]
+            if len(passing) == 1:
+                return passing
+        condition = self.types.get(last.args[0])
+        if isinstance(condition, Constant) and condition.literal:
+            return [block.targets[not condition.value]]
+        return [] if condition is None else block.targets
+
+    def _phi(self, phi: Value, block: Block) -> Type | None:
+        found = self.types.get(phi)
+        for source, arg in zip(block.sources, phi.args, strict=True):
+            other = self.types.get(arg) if block in self.edges.get(source, ()) else None
+            if found is None or isinstance(found, Undefined):
+                found = other or found
+            elif other is not None and not isinstance(other, Undefined):
+                name = f"the variable {phi.data}" if isinstance(phi.data, str) else "this value"
+                found = _unified(found, other, name)
+        return found
+
+    def _type(self, value: Value) -> Type | None:
+        if not all(arg in self.types for arg in value.args):
+            return None
+        args = [self.types[arg] for arg in value.args]
+        for arg in args:
+            if isinstance(arg, Undefined) and value.kind != "closure":
+                raise TypingError(f"the variable {arg} is read before anything is assigned to it")
+        match value.kind:
+            case "op":
+                return self._call(value, [Constant(value.data), *args])
+            case "call":
+                return self._call(value, _spread(args) if value.data.spread else args)
+            case "const" | "global" | "free" | "param" if value in self.types:
+                return self.types[value]
+            case "const":
+                return self._constant(value, value.data)
+            case "global":
+                return self._constant(value, self._global(value.data))
+            case "free" if self.closure:
+                return self.closure.captured.types[value.data]
+            case "free":
+                return self._constant(value, self._free(value.data))
+            case "param":
+                arg = self.args[value.data]
+                if isinstance(arg, LeftOut) and self.closure:
+                    return self.closure.defaults.types[arg.position]
+                return arg
+            case "undefined":
+                return Undefined(str(value.data))
+            case "closure":
+                return Closure(value.data, self.function, args[0], types.Tuple(args[1:]))
+            case "return":
+                self.result = derived(_unified(self.result or args[0], args[0], "the result"))
+            case "raise":
+                as_exception(args[0])
+        return None
+
+    def _call(self, value: Value, args: list[Type]) -> Type:
+        if value not in self.calls or self.calls[value][0] != args:
+            self.calls.pop(value, None)
+            keywords = value.data.keywords if value.kind == "call" else ()
+            self.calls[value] = args, self.resolver.resolve(args, keywords)
+        result = self.calls[value][1].impl.result
+        if value.data is getattr and isinstance(result, Constant):
+            return self._constant(value, result.value, result.literal)
+        return result
+
+    def _constant(self, value: Value, constant: Any, literal: bool = True) -> Type:
+        if isinstance(constant, Register):
+            args: list[Type] = [Constant(constant)]
+            self.calls[value] = args, self.resolver.resolve(args)
+            return self.calls[value][1].impl.result
+        if isinstance(constant, slice):
+            parts = map(constant_type, (constant.start, constant.stop, constant.step))
+            return self.resolver.resolve([Constant(slice), *parts]).impl.result
+        if isinstance(constant, tuple) and any(isinstance(each, slice) for each in constant):
+            return types.Tuple(self._constant(value, each) for each in constant)
+        return constant_type(constant, literal, self.options.float_literals == "float32")
+
+    def _global(self, name: str) -> Any:
+        for scope in (self.function.__globals__, self.function.__builtins__):
+            if name in scope:
+                return scope[name]
+        raise TypingError(f"NameError: name {name!r} is not defined; define it before the launch")
+
+    def _free(self, position: int) -> Any:
+        assert self.function.__closure__ is not None
+        try:
+            return self.function.__closure__[position].cell_contents
+        except ValueError:
+            name = self.code.co_freevars[position]
+            raise TypingError(f"{name!r} has no value yet; assign it before the launch") from None
+
+
+def _spread(args: list[Type]) -> list[Type]:
+    callee, items = args
+    if not isinstance(items, types.Tuple):
+        raise TypingError(f"only a tuple can be spread with *, not {widen(items)}")
+    return [callee, *items.types]
+
+
+def _unified(first: Type, second: Type, name: str) -> Type:
+    found = unify(first, second)
+    if found is None:
+        raise TypingError(
+            f"{name} is {widen(first)} on one path and {widen(second)} on another, and no type "
+            "holds both; use one type, or two names"
+        )
+    return found

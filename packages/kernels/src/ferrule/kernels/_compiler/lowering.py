@@ -1,0 +1,213 @@
+"""Writes a typed function's blocks as LLVM instructions, in line or as a function of its own."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from ferrule import types
+from ferrule.kernels._abi import scalars
+from ferrule.kernels._compiler.callables import Undefined
+from ferrule.kernels._compiler.emitter import Emitter
+from ferrule.kernels._compiler.inference import TypedFunction
+from ferrule.kernels._compiler.program import Program
+from ferrule.kernels._compiler.registry import Typed, Value
+from ferrule.kernels._compiler.resolution import LeftOut
+from ferrule.kernels._compiler.values import BYTES, I1, build, flatten, register_type, zero
+from ferrule.kernels._frontend import ir as source
+from ferrule.kernels._rules.exceptions import emit_raise
+from ferrule.kernels.errors import CompileError
+from ferrule.types import Type
+
+#: Inlining lets the range analysis see through calls. Only the first call of a function with
+#: more instructions than this is inlined, so that the code grows no faster than the source.
+_INLINE_LIMIT = 400
+
+
+def call_function(e: Emitter, typed: TypedFunction, args: Sequence[Value], result: Type) -> Value:
+    """Emits a call, and converts what it returns to `result`."""
+    size = e.program.memo.get(("size", typed), 0)
+    wish = typed.options.inline
+    if typed.recursive or wish == "never" or (wish == "auto" and size > _INLINE_LIMIT):
+        value = _call_outlined(e, typed, args)
+    else:
+        value = emit_body(e, typed, args)
+    return e.convert(value, typed.result, result) if typed.result else zero(result)
+
+
+def emit_body(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> Value:
+    """Emits a function's code at the current place, and returns its result."""
+    outer, where, start = getattr(e, "resolver", typed.resolver), e.where, e.emitted
+    e.resolver = typed.resolver
+    result = _Body(e, typed, args).emit()
+    e.resolver = outer
+    e.locate(where)
+    e.program.memo["size", typed] = e.emitted - start
+    return result
+
+
+class _Body:
+    def __init__(self, e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> None:
+        self.e, self.typed, self.args = e, typed, args
+        self.values: dict[source.Value, Value] = {}
+        self.starts: dict[source.Block, ir.Block] = {typed.blocks[0]: e.block}
+        self.returns: list[tuple[ir.Block, Value]] = []
+        self.entries: defaultdict[source.Block, int] = defaultdict(int)
+        for targets in typed.edges.values():
+            for target in targets:
+                self.entries[target] += 1
+
+    def emit(self) -> Value:
+        e = self.e
+        for block in self.typed.blocks:
+            if block not in self.typed.edges:
+                continue
+            e.position_at_end(self.starts[block])
+            for value in block.body:
+                e.locate(value.where)
+                e.site = self.typed, value
+                try:
+                    self.values[value] = self.operation(value, block)
+                except CompileError as error:
+                    raise error.at(value.where) from error.__cause__
+        return self.join_returns()
+
+    def read(self, value: source.Value) -> Typed:
+        return Typed(self.typed.types[value], self.values[value])
+
+    def operation(self, value: source.Value, block: source.Block) -> Value:
+        e, typed = self.e, self.typed
+        if value in typed.calls:
+            return self.call(value)
+        match value.kind:
+            case "param":
+                arg = typed.args[value.data]
+                return (
+                    self.args[-1][0][arg.position]
+                    if isinstance(arg, LeftOut)
+                    else self.args[value.data]
+                )
+            case "free" if typed.closure:
+                return self.args[-1][1][value.data]
+            case "closure":
+                return self.values[value.args[0]], tuple(self.values[a] for a in value.args[1:])
+            case "jump" | "branch":
+                self.leave(block, value)
+            case "return":
+                assert typed.result is not None
+                given = self.read(value.args[0])
+                result = e.convert(given.value, given.type, typed.result)
+                self.returns.append((e.block, result))
+            case "raise" if block.fails_assert and not typed.options.debug:
+                e.may_raise = True
+                e.branch(e.unwind)  # Python has dropped the code after `assert False`.
+            case "raise":
+                emit_raise(e, self.read(value.args[0]))
+            case _:
+                return zero(typed.types[value])
+        return None
+
+    def call(self, value: source.Value) -> Value:
+        (callee, *_), resolved = self.typed.calls[value]
+        if resolved.impl.result is not self.typed.types[value]:
+            return zero(self.typed.types[value])  # A constant that inference looked into.
+        args = [self.read(arg) for arg in value.args]
+        if value.kind != "call":
+            args.insert(0, Typed(callee, ()))
+        elif value.data.spread:
+            assert isinstance(args[1].type, types.Tuple)
+            args[1:] = map(Typed, args[1].type.types, args[1].value)
+        if receiver := getattr(args[0].type, "receiver", None):
+            args[0] = Typed(receiver, args[0].value[0])
+        return self.e.invoke(resolved, args).value
+
+    def leave(self, block: source.Block, last: source.Value) -> None:
+        e, targets = self.e, self.typed.edges[block]
+        if len(targets) == 2:
+            given = self.read(last.args[0])
+            condition = e.convert(given.value, given.type, types.boolean)
+            for target in block.targets:
+                self.starts[target] = e.append_basic_block()
+            e.cbranch(condition, *(self.starts[target] for target in block.targets))
+            return
+        (target,) = targets
+        position = target.sources.index(block)
+        incoming = [self.incoming(phi, phi.args[position]) for phi in target.phis]
+        if self.entries[target] == 1:
+            self.starts[target] = e.block
+            self.values.update(zip(target.phis, incoming, strict=True))
+            return
+        if target not in self.starts:
+            self.starts[target] = start = e.append_basic_block()
+            builder = ir.IRBuilder(start)
+            for phi in target.phis:
+                self.values[phi] = _new_phis(builder, self.typed.types[phi])
+        for phi, value in zip(target.phis, incoming, strict=True):
+            _add_incoming(self.values[phi], value, e.block)
+        e.branch(self.starts[target])
+
+    def incoming(self, phi: source.Value, arg: source.Value) -> Value:
+        given, type_ = self.read(arg), self.typed.types[phi]
+        if isinstance(given.type, Undefined):
+            return zero(type_)
+        return self.e.convert(given.value, given.type, type_)
+
+    def join_returns(self) -> Value:
+        e, result = self.e, self.typed.result or types.none
+        if len(self.returns) == 1:
+            e.position_at_end(self.returns[0][0])
+            return self.returns[0][1]
+        after = e.append_basic_block()
+        value = _new_phis(ir.IRBuilder(after), result) if self.returns else zero(result)
+        for block, returned in self.returns:
+            _add_incoming(value, returned, block)
+            e.position_at_end(block)
+            e.branch(after)
+        e.position_at_end(after)
+        return value
+
+
+def _new_phis(builder: ir.IRBuilder, type_: Type) -> Value:
+    return build(type_, lambda scalar: builder.phi(register_type(scalar)))
+
+
+def _add_incoming(phis: Value, value: Value, block: ir.Block) -> None:
+    for phi, scalar in zip(flatten(phis), flatten(value), strict=True):
+        phi.add_incoming(scalar, block)
+
+
+def _call_outlined(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> Value:
+    callee = e.program.memo.get(("outlined", typed)) or _outline(e.program, typed)
+    returned = e.call(callee.function, [e.record, *flatten(tuple(args))])
+    if callee.may_raise or typed.recursive:
+        e.may_raise = True
+        passed = e.append_basic_block()
+        e.cbranch(e.extract_value(returned, 0), e.unwind, passed)
+        e.position_at_end(passed)
+    positions = iter(range(1, len(returned.type.elements)))
+    return build(typed.result or types.none, lambda _: e.extract_value(returned, next(positions)))
+
+
+def _outline(program: Program, typed: TypedFunction) -> Emitter:
+    """It takes the error record first, and returns whether it raised beside its result."""
+    params, result = types.Tuple(typed.args), typed.result or types.none
+    returned = ir.LiteralStructType([I1, *map(register_type, scalars(result))])
+    kind = ir.FunctionType(returned, [BYTES, *map(register_type, scalars(params))])
+    function = ir.Function(program.module, kind, program.symbol(f"device_{typed.code.co_name}"))
+    function.linkage = "internal"
+    function.attributes.add("convergent")
+    if typed.options.inline == "never":
+        function.attributes.add("noinline")
+    e = program.memo["outlined", typed] = Emitter(program, function, typed.blocks[0].body[0].where)
+    given = iter(function.args)
+    e.record = next(given)
+    value = emit_body(e, typed, build(params, lambda _: next(given)))
+    packed = returned(None)
+    for position, scalar in enumerate(flatten(value), 1):
+        packed = e.insert_value(packed, scalar, position)
+    e.ret(packed)
+    e.position_at_end(e.unwind)
+    e.ret(e.insert_value(returned(None), I1(1), 0))
+    return e

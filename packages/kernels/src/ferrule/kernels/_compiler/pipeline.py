@@ -1,0 +1,109 @@
+"""Runs the stages of one compilation."""
+
+from __future__ import annotations
+
+import linecache
+from collections import defaultdict
+from functools import partial
+
+from ferrule import types
+from ferrule.kernels import _passes
+from ferrule.kernels._compiler.constants import constant_type, widen
+from ferrule.kernels._compiler.entry import KernelEntry, annotate_kernels
+from ferrule.kernels._compiler.export import export
+from ferrule.kernels._compiler.inference import TypedFunction
+from ferrule.kernels._compiler.program import Program
+from ferrule.kernels._compiler.reporting import REPORT
+from ferrule.kernels._compiler.specialization import Specializations, check_result
+from ferrule.kernels._job import CompileJob, Lowered
+from ferrule.kernels.errors import CompileError, Location, TypingError
+from ferrule.types import Type
+
+_VARARGS = 0x04
+
+
+def lower(job: CompileJob) -> Lowered:
+    try:
+        return _lower(job)
+    except RecursionError:
+        code = job.function.__code__
+        raise CompileError(
+            "calls or tuples nest too deeply to compile; flatten them, or raise Python's limit "
+            "with sys.setrecursionlimit",
+            Location(code.co_filename, code.co_name, code.co_firstlineno),
+        ) from None
+
+
+def _lower(job: CompileJob) -> Lowered:
+    typed = Specializations().get(job.function, _parameters(job), job.options)
+    result = _result(job, typed)
+    program = Program(job)
+    name = job.name or program.symbol(f"kernel_{job.function.__name__}")
+    kernel = KernelEntry(program, typed, name) if job.entry == "launch" else None
+    if kernel is None:
+        export(program, typed, name, result)
+    program.dynamic_start.constant = program.extra_shared
+    called = _passes.run(program.module, program.hints)
+    raises = any(each.startswith(REPORT) for each in called)
+    written = _passes.written_parameters(program.module)
+    if kernel and raises:
+        kernel.add_error_record()
+    annotate_kernels(program)
+    pointers = kernel.pointers if kernel else {}
+    return Lowered(
+        ir=str(program.module),
+        name=name,
+        result=result,
+        written=frozenset(field for field, pointer in pointers.items() if pointer in written),
+        raises=tuple(program.raises) if raises else (),
+        needs_libdevice=any(each.startswith("__nv_") for each in called),
+        cooperative=program.cooperative,
+        extra_shared=program.extra_shared,
+        links=tuple(program.links),
+        captured=tuple(program.captured),
+        widened=tuple(program.widened),
+        annotate=partial(_annotate, typed),
+    )
+
+
+def _parameters(job: CompileJob) -> tuple[Type, ...]:
+    """Returns the types in the order of the code object's parameters, which has `*args` last."""
+    code = job.function.__code__
+    args = tuple(constant_type(a.value) if isinstance(a, types.Constant) else a for a in job.args)
+    named, variadic = code.co_argcount + code.co_kwonlyargcount, code.co_flags & _VARARGS
+    if len(args) < named or (len(args) > named and not variadic):
+        raise TypingError(
+            f"{code.co_name}() takes {named} arguments, but the signature {args} has {len(args)}",
+            Location(code.co_filename, code.co_name, code.co_firstlineno),
+        )
+    if not variadic:
+        return args
+    start, stop = code.co_argcount, len(args) - code.co_kwonlyargcount
+    return (*args[:start], *args[stop:], types.Tuple(args[start:stop]))
+
+
+def _result(job: CompileJob, typed: TypedFunction) -> Type:
+    result = widen(typed.result or types.none)
+    if job.entry in ("launch", "kernel") and result is not types.none:
+        returns = [v for b in typed.edges for v in b.body if v.kind == "return"]
+        raise TypingError(
+            f"a kernel cannot return a value, and this one returns {result}; write it to an array",
+            next(v.where for v in returns if typed.types[v.args[0]] is not types.none),
+        )
+    check_result(typed, job.result or result)
+    return job.result or result
+
+
+def _annotate(typed: TypedFunction) -> str:
+    """Returns the function's lines, each followed by the types of the variables it assigns."""
+    code = typed.code
+    notes: defaultdict[int, dict[str, None]] = defaultdict(dict)
+    for value, type_ in typed.types.items():
+        if value.variable:
+            notes[value.where.line][f"{value.variable}: {widen(type_)}"] = None
+    last = max(line or 0 for _, _, line in code.co_lines())
+    lines = [f"{code.co_name} {typed.args}"]
+    for line in range(code.co_firstlineno, last + 1):
+        lines.append(f"{line:5}  {linecache.getline(code.co_filename, line).rstrip()}")
+        lines += (f"       #   {note}" for note in notes[line])
+    return "\n".join(lines)

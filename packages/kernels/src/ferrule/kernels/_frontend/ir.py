@@ -1,0 +1,76 @@
+"""The few operations that every Python version's bytecode is turned into."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, Literal, NamedTuple
+
+from ferrule.kernels.errors import Location
+
+Kind = Literal[
+    "param",  # data: its position
+    "const",  # data: the object
+    "global",  # data: its name
+    "free",  # data: its position among the free variables
+    "closure",  # data: the code object; args: the defaults, then the captured values
+    "phi",  # data: the variable; args: one per predecessor of the block
+    "undefined",  # data: the variable
+    "call",  # data: a Call; args: the callee, then the arguments
+    "op",  # data: the function that names the rule, such as operator.add
+    "jump",
+    "branch",  # args: the condition; the block's targets are for true, then for false
+    "return",
+    "raise",
+]
+
+
+class Op(enum.Enum):
+    """Operations of Python's syntax that have no function of their own."""
+
+    TUPLE = "a tuple"
+    LIST = "a list"
+    EXTEND = "unpacking with *"
+    TO_TUPLE = "a tuple with *"
+    UNPACK = "unpacking"  # (value, count, position of the starred name or None)
+    ITERATE = "iteration"
+    HAS_NEXT = "the end of an iteration"
+    CURRENT = "the item of an iteration"
+    ADVANCE = "the step of an iteration"
+    FORMAT = "an f-string"
+
+
+class Call(NamedTuple):
+    """How a call's arguments were written."""
+
+    #: The names of the last arguments.
+    keywords: tuple[str, ...] = ()
+    #: The only argument is a tuple to be spread out.
+    spread: bool = False
+
+
+#: What CPython pushes beside a callable that has no `self`.
+NULL = object()
+
+
+class Value:
+    """An operation, and the value that it gives."""
+
+    __slots__ = ("args", "data", "kind", "variable", "where")
+
+    def __init__(self, kind: Kind, args: list[Value], data: Any, where: Location) -> None:
+        self.kind, self.args, self.data, self.where = kind, args, data, where
+        #: The Python variable that it was assigned to.
+        self.variable: str | None = None
+
+
+class Block:
+    """Operations that run in order. The last one leaves the block."""
+
+    def __init__(self) -> None:
+        self.phis: list[Value] = []
+        self.body: list[Value] = []
+        self.targets: list[Block] = []
+        self.sources: list[Block] = []
+        #: The last value of each variable and stack slot that the block reads or assigns.
+        self.variables: dict[str | int, Value] = {}
+        self.fails_assert = False

@@ -1,0 +1,1 @@
+"""The names that only have a meaning inside a kernel. Their rules are in `_rules`."""

@@ -1,0 +1,14 @@
+"""Each operation's typing rule beside its lowering, one family a file. See `registry`.
+
+A family that is imported later is asked first.
+"""
+
+from importlib import import_module
+
+_FAMILIES = """
+    objects numbers integers floats tuples iteration exceptions arrays indexing memory threads
+    atomics warp math
+"""
+
+for _family in _FAMILIES.split():
+    import_module(f"{__name__}.{_family}")

@@ -1,0 +1,122 @@
+"""Arrays as values: their attributes, and the addresses of their elements.
+
+A value is (address, shape, strides in bytes). Contiguous arrays have no strides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from llvmlite import ir
+
+from ferrule import types
+from ferrule.kernels._compiler.casts import conversion
+from ferrule.kernels._compiler.emitter import Emitter
+from ferrule.kernels._compiler.hints import INDEX
+from ferrule.kernels._compiler.registry import Impl, Value, attribute, rule
+from ferrule.kernels._compiler.values import I64, register_type, size_of
+from ferrule.kernels._rules.objects import known
+from ferrule.types import Array, Type, UniTuple, int64
+
+
+def make_array(
+    e: Emitter,
+    type_: Array,
+    address: ir.Value,
+    shape: Sequence[ir.Value],
+    strides: Sequence[ir.Value] = (),
+) -> Value:
+    """Returns an array's value. The strides are needed only for layout "A"."""
+    address = e.bitcast(address, register_type(type_.members[0]))
+    return address, tuple(shape), tuple(strides) if type_.layout == "A" else ()
+
+
+def size_of_array(e: Emitter, array: Value) -> ir.Value:
+    return reduce(e.mul, array[1]) if array[1] else I64(1)
+
+
+def strides_of(e: Emitter, type_: Array, array: Value) -> tuple[ir.Value, ...]:
+    if type_.layout == "A":
+        return tuple(array[2])
+    way = -1 if type_.layout == "C" else 1
+    strides = [I64(size_of(type_.dtype))]
+    for extent in array[1][::way][:-1]:
+        strides.append(e.mul(strides[-1], extent))
+    return tuple(strides[: type_.ndim][::way])
+
+
+def element_address(
+    e: Emitter, type_: Array, array: Value, positions: Sequence[ir.Value]
+) -> ir.Value:
+    """Returns the address of the element at positions that count from the start."""
+    address, shape, strides = array
+    if not positions:
+        return address
+    if type_.layout == "A":
+        return e.offset(address, reduce(e.add, map(e.mul, positions, strides)))
+    way = 1 if type_.layout == "C" else -1
+    (offset, _), *rest = list(zip(positions, shape, strict=True))[::way]
+    for at, extent in rest:
+        offset = e.hint(INDEX, e.add(e.hint(INDEX, e.mul(offset, extent)), at))
+    return e.gep(address, [offset], inbounds=True)
+
+
+@conversion
+def loosen(e: Emitter, value: Value, source: Type, target: Type) -> Value:
+    if isinstance(source, Array) and isinstance(target, Array):
+        strides = strides_of(e, source, value) if target.layout == "A" else ()
+        return make_array(e, target, value[0], value[1], strides)
+    return None
+
+
+@attribute(Array, "shape")
+def shape(array: Array) -> Impl:
+    return Impl(UniTuple(int64, array.ndim), (array,), lambda e, value: value[1])
+
+
+@attribute(Array, "strides")
+def strides(array: Array) -> Impl:
+    return Impl(UniTuple(int64, array.ndim), (array,), lambda e, v: strides_of(e, array, v))
+
+
+@attribute(Array, "size")
+def size(array: Array) -> Impl:
+    return Impl(int64, (array,), size_of_array)
+
+
+@attribute(Array, "nbytes")
+def nbytes(array: Array) -> Impl:
+    item = I64(size_of(array.dtype))
+    return Impl(int64, (array,), lambda e, value: e.mul(size_of_array(e, value), item))
+
+
+@attribute(Array, "ndim")
+def ndim(array: Array) -> Impl:
+    return known(array.ndim)
+
+
+@attribute(Array, "itemsize")
+def itemsize(array: Array) -> Impl:
+    return known(size_of(array.dtype), literal=False)
+
+
+@attribute(Array, "dtype")
+def dtype(array: Array) -> Impl:
+    try:
+        return known(types.as_dtype(array.dtype))
+    except TypeError:
+        return known(array.dtype)  # NumPy has no such dtype.
+
+
+@attribute(Array, "T")
+def transposed(array: Array) -> Impl:
+    result = array.copy(layout={"C": "F", "F": "C", "A": "A"}[array.layout])
+    return Impl(result, (array,), lambda e, v: make_array(e, result, v[0], v[1][::-1], v[2][::-1]))
+
+
+@rule(len)
+def length(array: Type) -> Impl | None:
+    if isinstance(array, Array) and array.ndim:
+        return Impl(int64, (array,), lambda e, value: value[1][0])
+    return None

@@ -1,0 +1,142 @@
+"""Reading and writing elements, and making views, with `array[...]`."""
+
+from __future__ import annotations
+
+import operator
+
+from llvmlite import ir
+
+from ferrule import types
+from ferrule.kernels._compiler.constants import constant_value, widen
+from ferrule.kernels._compiler.emitter import Emitter
+from ferrule.kernels._compiler.promotion import cost
+from ferrule.kernels._compiler.registry import Impl, Typed, Value, rule
+from ferrule.kernels._compiler.values import I64, zero
+from ferrule.kernels._rules.arrays import element_address, make_array, strides_of
+from ferrule.kernels._rules.bounds import position, slice_positions
+from ferrule.kernels._rules.numbers import is_integral
+from ferrule.kernels._rules.tuples import Slice
+from ferrule.kernels.errors import TypingError
+from ferrule.types import Array, Constant, CPointer, Integer, Tuple, Type, int64
+
+_WHOLE = Slice(types.none, types.none, types.none)
+
+
+class Subscript:
+    """An array type with the type of what stands between the brackets."""
+
+    def __init__(self, array: Array, key: Type) -> None:
+        self.array, self.key = array, key
+        given = key.types if isinstance(key, Tuple) else (key,)
+        dots = [i for i, each in enumerate(given) if _is_ellipsis(each)]
+        used = sum(isinstance(each, Integer | Slice) for each in given)
+        if used > array.ndim:
+            raise TypingError(f"{used} indices are too many for {array}")
+        if len(dots) > 1:
+            raise TypingError("an index can have only one '...'")
+        #: One entry per axis and new axis: its type, and its position in the key if it has one.
+        self.entries: list[tuple[Type, int | None]] = [(t, i) for i, t in enumerate(given)]
+        at = dots[0] if dots else len(given)
+        self.entries[at : at + 1] = [(_WHOLE, None)] * (array.ndim - used)
+        kept = [type_ for type_, _ in self.entries if not isinstance(type_, Integer)]
+        #: The type of the view, or None if the key names one element.
+        self.view = array.copy(ndim=len(kept), layout=self._layout()) if kept else None
+
+    @classmethod
+    def of(cls, array: Type, key: Type) -> Subscript | None:
+        items = key.types if isinstance(key, Tuple) else (key,)
+        valid = (isinstance(t, Integer | Slice | types.NoneType) or _is_ellipsis(t) for t in items)
+        return cls(array, key) if isinstance(array, Array) and all(valid) else None
+
+    def _layout(self) -> str:
+        """A view stays contiguous if integers come first, then one plain slice, then whole axes."""
+        layout = self.array.layout
+        axes = [type_ for type_, _ in self.entries if type_ is not types.none]
+        axes = axes[:: 1 if layout == "C" else -1]
+        while axes and isinstance(axes[0], Integer):
+            del axes[0]
+        if axes and isinstance(axes[0], Slice) and axes[0].unit_step:
+            del axes[0]
+        return layout if all(each is _WHOLE for each in axes) else "A"
+
+    def locate(self, e: Emitter, array: Value, key: Value) -> Value:
+        """Returns the address of the element, or the view."""
+        values = key if isinstance(self.key, Tuple) else (key,)
+        strided = self.view is not None and self.view.layout == "A"
+        strides = strides_of(e, self.array, array) if strided else ()
+        starts: list[ir.Value] = []
+        new_shape, new_strides = [], []
+        for type_, at in self.entries:
+            given, axis = Typed(type_, zero(type_) if at is None else values[at]), len(starts)
+            if type_ is types.none:
+                new_shape.append(I64(1))
+                new_strides.append(I64(0))
+            elif isinstance(type_, Slice):
+                start, step, length = slice_positions(e, given, array[1][axis])
+                starts.append(start)
+                new_shape.append(length)
+                new_strides += [e.mul(strides[axis], step)] if strided else []
+            else:
+                starts.append(position(e, given, array[1][axis], axis))
+        address = element_address(e, self.array, array, starts)
+        return make_array(e, self.view, address, new_shape, new_strides) if self.view else address
+
+
+def _is_ellipsis(type_: Type) -> bool:
+    return isinstance(type_, Constant) and constant_value(type_) is Ellipsis
+
+
+def check_writable(array: Array) -> None:
+    if not array.mutable:
+        raise TypingError(
+            f"{array} cannot be written, because global and constant arrays are read-only; "
+            "pass the array as an argument"
+        )
+
+
+@rule(operator.getitem)
+def get_item(array: Type, key: Type) -> Impl | None:
+    if (subscript := Subscript.of(array, key)) is None:
+        if isinstance(array, Array) and isinstance(key, types.Float):
+            raise TypingError(f"an index must be an integer, not {key}; use // or int()")
+        return None
+    if subscript.view:
+        return Impl(subscript.view, (array, key), subscript.locate)
+    dtype, aligned = subscript.array.dtype, subscript.array.aligned
+    return Impl(
+        dtype, (array, key), lambda e, a, k: e.load_item(dtype, subscript.locate(e, a, k), aligned)
+    )
+
+
+@rule(operator.setitem, constants=True)
+def set_item(array: Type, key: Type, value: Type) -> Impl | None:
+    array, key = widen(array), widen(key)
+    if (subscript := Subscript.of(array, key)) is None or subscript.view:
+        return None
+    check_writable(subscript.array)
+    dtype, aligned = subscript.array.dtype, subscript.array.aligned
+    if cost(value, dtype) is None:
+        raise TypingError(f"{widen(value)} cannot be stored in {array}; convert it to {dtype}")
+
+    def emit(e: Emitter, a: Value, k: Value, x: Value) -> None:
+        e.store_item(dtype, x, subscript.locate(e, a, k), aligned)
+
+    return Impl(types.none, (array, key, dtype), emit)
+
+
+@rule(operator.getitem)
+def read_pointer(pointer: Type, index: Type) -> Impl | None:
+    if not isinstance(pointer, CPointer) or pointer is types.voidptr or not is_integral(index):
+        return None
+    dtype = pointer.dtype
+    return Impl(dtype, (pointer, int64), lambda e, p, i: e.load_item(dtype, e.gep(p, [i])))
+
+
+@rule(operator.setitem)
+def write_pointer(pointer: Type, index: Type, value: Type) -> Impl | None:
+    if not isinstance(pointer, CPointer) or not is_integral(index):
+        return None
+    if cost(value, dtype := pointer.dtype) is None:
+        return None
+    params = (pointer, int64, dtype)
+    return Impl(types.none, params, lambda e, p, i, x: e.store_item(dtype, x, e.gep(p, [i])))

@@ -1,0 +1,171 @@
+"""Integer arithmetic: in 64 bits and wrapping, with Python's rounding and signs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from llvmlite import ir
+
+from ferrule import types
+from ferrule.kernels._compiler.constants import constant_integer, widen
+from ferrule.kernels._compiler.emitter import Emitter
+from ferrule.kernels._compiler.hints import REMAINDER
+from ferrule.kernels._compiler.registry import Impl, rule
+from ferrule.kernels._compiler.values import I64
+from ferrule.kernels._rules.numbers import (
+    arithmetic_type,
+    check_divisor,
+    is_integral,
+    is_unsigned,
+    same,
+)
+from ferrule.types import Integer, Type, boolean, int64, uint64
+
+_ZERO, _ONE = I64(0), I64(1)
+
+
+def _plain(emit: Callable[..., ir.Value], logical: bool) -> Callable[[Type, Type], Impl | None]:
+    def plain(a: Type, b: Type) -> Impl | None:
+        common = boolean if logical and a is b is boolean else arithmetic_type(a, b)
+        return Impl(common, (common, common), emit) if common and is_integral(common) else None
+
+    return plain
+
+
+for _name in ("add", "sub", "mul", "and_", "or_", "xor"):
+    rule(getattr(operator, _name))(
+        _plain(getattr(Emitter, _name), logical=_name in ("and_", "or_", "xor"))
+    )
+
+
+@rule(operator.neg)
+def negative(x: Type) -> Impl | None:
+    common = arithmetic_type(x, x)
+    return Impl(common, (common,), Emitter.neg) if isinstance(common, Integer) else None
+
+
+@rule(operator.invert)
+def invert(x: Type) -> Impl | None:
+    common = boolean if x is boolean else arithmetic_type(x, x)
+    return Impl(common, (common,), Emitter.not_) if common and is_integral(common) else None
+
+
+@rule(abs, operator.abs)
+def absolute(x: Type) -> Impl | None:
+    if not is_integral(x):
+        return None
+    x = types.int8 if x is boolean else x
+    if is_unsigned(x):
+        return Impl(x, (x,), same)
+    return Impl(x, (x,), lambda e, v: e.select(e.icmp_signed("<", v, v.type(0)), e.neg(v), v))
+
+
+@rule(operator.index)
+def index(x: Type) -> Impl | None:
+    return Impl(x, (x,), same) if isinstance(x, Integer) else None
+
+
+def _shift(left: bool) -> Callable[[Type, Type], Impl | None]:
+    def shift(a: Type, b: Type) -> Impl | None:
+        if not (is_integral(a) and is_integral(b)):
+            return None
+        result = uint64 if is_unsigned(a) else int64
+
+        def emit(e: Emitter, value: ir.Value, count: ir.Value) -> ir.Value:
+            # LLVM leaves a shift by 64 or more undefined.
+            within = e.icmp_unsigned("<", count, I64(64))
+            count = e.select(within, count, I64(63))
+            if not left and result is int64:
+                return e.ashr(value, count)
+            return e.select(within, (e.shl if left else e.lshr)(value, count), _ZERO)
+
+        return Impl(result, (result, int64), emit)
+
+    return shift
+
+
+rule(operator.lshift)(_shift(left=True))
+rule(operator.rshift)(_shift(left=False))
+
+
+def floor_divmod(e: Emitter, a: ir.Value, b: ir.Value, signed: bool = True) -> tuple[Any, Any]:
+    """Returns `a // b` and `a % b`, which are both 0 if `b` is."""
+    known = b.constant if isinstance(b, ir.Constant) else 0
+    if known > 0 and known & (known - 1) == 0:
+        shift = e.ashr if signed else e.lshr
+        return shift(a, I64(known.bit_length() - 1)), e.and_(a, I64(known - 1))
+    by_zero = e.icmp_unsigned("==", b, _ZERO)
+    check_divisor(e, lambda: by_zero)
+    if not signed:
+        safe = e.select(by_zero, _ONE, b)
+        return e.select(by_zero, _ZERO, e.udiv(a, safe)), e.urem(a, safe)
+    # The least integer over -1 overflows, which LLVM leaves undefined.
+    by_minus_one = e.icmp_signed("==", b, I64(-1))
+    safe = e.select(e.or_(by_zero, by_minus_one), _ONE, b)
+    quotient, rest = e.sdiv(a, safe), e.srem(a, safe)
+    rounded_up = e.and_(
+        e.icmp_signed("!=", rest, _ZERO), e.icmp_signed("<", e.xor(rest, safe), _ZERO)
+    )
+    quotient = e.select(by_minus_one, e.neg(a), e.sub(quotient, e.zext(rounded_up, I64)))
+    rest = e.select(rounded_up, e.add(rest, safe), rest)
+    return e.select(by_zero, _ZERO, quotient), e.hint(REMAINDER, rest, safe)
+
+
+def _division(part: int | None) -> Callable[[Type, Type], Impl | None]:
+    def division(a: Type, b: Type) -> Impl | None:
+        common = arithmetic_type(a, b)
+        if not isinstance(common, Integer):
+            return None
+        if part is None:
+            pair = types.UniTuple(common, 2)
+            return Impl(pair, (common, common), lambda e, *v: floor_divmod(e, *v, common.signed))
+        return Impl(
+            common, (common, common), lambda e, *v: floor_divmod(e, *v, common.signed)[part]
+        )
+
+    return division
+
+
+rule(operator.floordiv)(_division(0))
+rule(operator.mod)(_division(1))
+rule(divmod)(_division(None))
+
+
+def repeated_squares(multiply: Callable[[Any, Any], Any], base: Any, exponent: int) -> Any:
+    """Returns a positive power, multiplying in the order that decides a float's last bit."""
+    result = None
+    while exponent:
+        if exponent & 1:
+            result = base if result is None else multiply(result, base)
+        if exponent := exponent >> 1:
+            base = multiply(base, base)
+    return result
+
+
+@rule(operator.pow, pow, constants=True)
+def power(base: Type, exp: Type) -> Impl | FunctionType | None:
+    common = arithmetic_type(widen(base), widen(exp))
+    if not isinstance(common, Integer):
+        return None
+    if (count := constant_integer(exp)) is not None and count > 0:
+        return Impl(common, (common, exp), lambda e, x, _: repeated_squares(e.mul, x, count))
+    return _signed_power if common.signed else _unsigned_power  # type: ignore[return-value]
+
+
+def _unsigned_power(base: Any, exponent: Any) -> Any:
+    result, base, exponent = uint64(1), uint64(base), uint64(exponent)
+    while exponent:
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
+    return result
+
+
+def _signed_power(base: Any, exponent: Any) -> Any:
+    if exponent < 0 and base != 1 and base != -1:
+        return 1 // int64(base) if base == 0 else 0  # The reciprocal, cut to an integer.
+    return int64(_unsigned_power(base, exponent))

@@ -1,0 +1,250 @@
+"""What works on values of any type: attributes, identity, truth, classes and enums."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from typing import Any
+
+import numpy as np
+
+from ferrule import types
+from ferrule.kernels._compiler.callables import BoundMethod
+from ferrule.kernels._compiler.constants import (
+    constant_type,
+    constant_value,
+    is_constant,
+    widen,
+)
+from ferrule.kernels._compiler.emitter import Emitter
+from ferrule.kernels._compiler.registry import (
+    Attribute,
+    Impl,
+    Method,
+    Typed,
+    Value,
+    attribute,
+    result_of,
+    rule,
+    rules_for,
+)
+from ferrule.kernels._compiler.values import I1
+from ferrule.kernels.errors import TypingError
+from ferrule.types import Constant, EnumMember, Optional, Type
+
+#: Attributes of constant data that stay constant, so that they can give an array its shape.
+_FOLDED = {"shape", "size", "ndim", "dtype", "value", "name"}
+
+
+def known(value: Any, literal: bool = True) -> Impl:
+    """Returns the Impl of an operation whose result follows from its types."""
+    return Impl(constant_type(value, literal), ())
+
+
+def delegate(target: Any, *params: Type) -> Impl:
+    """Returns the Impl that calls another operation with the same arguments."""
+    return Impl(
+        result_of(target, *params),
+        params,
+        lambda e, *values: e.apply(target, *map(Typed, params, values)).value,
+    )
+
+
+@rule(getattr, constants=True)
+def get_attribute(owner: Type, name: Type) -> Impl | None:
+    if not isinstance(name, Constant) or not isinstance(name.value, str):
+        return None
+    wide = widen(owner)
+    if isinstance(owner, Constant) and (wide is owner or name.value in _FOLDED):
+        return _constant_attribute(owner.value, name.value)
+    for kind in type(wide).__mro__:
+        if rules_for(key := Attribute(kind, name.value)):
+            return _by_rule(key, wide, name)
+        if rules_for(method := Method(kind, name.value)):
+            return Impl(BoundMethod(method, wide), (wide, name), lambda e, value, _: (value,))
+    if isinstance(wide, Optional):
+        return delegate(getattr, wide.type, name)
+    raise TypingError(f"in a kernel, {wide} has no attribute {name.value!r}")
+
+
+def _by_rule(key: Attribute, owner: Type, name: Type) -> Impl:
+    result = result_of(key, owner)
+    return Impl(result, (owner, name), lambda e, value, _: e.apply(key, Typed(owner, value)).value)
+
+
+def _constant_attribute(owner: Any, name: str) -> Impl:
+    try:
+        value = getattr(owner, name)
+    except AttributeError as error:
+        raise TypingError(str(error)) from None
+    if isinstance(value, tuple):
+        return known(value)
+    # Not `known`, since the caller still has to look for registers in it.
+    return Impl(types.none if value is None else Constant(value), ())
+
+
+@rule(operator.is_, constants=True)
+def is_(a: Type, b: Type) -> Impl | None:
+    if is_constant(a) and is_constant(b):
+        x, y = constant_value(a), constant_value(b)
+        literal = all(getattr(each, "literal", True) for each in (a, b))
+        return known(x is y or (isinstance(x, int) and type(x) is type(y) and x == y), literal)
+    a, b = widen(a), widen(b)
+    if types.none in (a, b):
+        if isinstance(a, Optional) or isinstance(b, Optional):
+            return Impl(types.boolean, (a, b), lambda e, x, y: e.not_((x or y)[0]))
+        return known(False)
+    if a is b and isinstance(a, types.Boolean | types.Integer | EnumMember):
+        return delegate(operator.eq, a, b)
+    if isinstance(a, Optional) or isinstance(b, Optional) or a is b:
+        return None
+    return known(False, literal=False)
+
+
+@rule(operator.is_not, constants=True)
+def is_not(a: Type, b: Type) -> Impl:
+    return _negated(operator.is_, a, b)
+
+
+def _negated(target: Any, *params: Type) -> Impl:
+    result, _, emit = delegate(target, *params)
+    if isinstance(result, Constant):
+        return known(not result.value, result.literal)
+    assert emit is not None
+    return Impl(result, params, lambda e, *values: e.not_(emit(e, *values)))
+
+
+@rule(operator.eq, constants=True)
+def equal(a: Type, b: Type) -> Impl | None:
+    if types.none in (a, b):
+        return delegate(operator.is_, a, b)
+    x, y = widen(a), widen(b)
+    if isinstance(x, Constant) or isinstance(y, Constant):
+        if not (is_constant(a) and is_constant(b)):
+            return known(False) if isinstance(constant_value(a) or constant_value(b), str) else None
+        return known(bool(_comparable(constant_value(a)) == _comparable(constant_value(b))))
+    if isinstance(x, Optional) or isinstance(y, Optional):
+        return Impl(
+            types.boolean, (x, y), lambda e, *v: _equal_optionals(e, *map(Typed, (x, y), v))
+        )
+    if not (isinstance(x, EnumMember) and x is y):
+        return None
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return known(a.value is b.value, literal=False)
+    return delegate(operator.eq, x.dtype, x.dtype)
+
+
+def _comparable(value: Any) -> Any:
+    return types.as_dtype(value) if isinstance(value, types.Number | types.Boolean) else value
+
+
+def _equal_optionals(e: Emitter, *sides: Typed) -> Value:
+    there, inner = [], []
+    for type_, value in sides:
+        there.append(value[0] if isinstance(type_, Optional) else I1(1))
+        inner.append(
+            Typed(type_.type, value[1]) if isinstance(type_, Optional) else Typed(type_, value)
+        )
+    same = e.apply(operator.eq, *inner)
+    both = e.and_(e.and_(*there), e.convert(same.value, same.type, types.boolean))
+    return e.or_(both, e.not_(e.or_(*there)))
+
+
+@rule(operator.ne, constants=True)
+def not_equal(a: Type, b: Type) -> Impl | None:
+    special = Constant | Optional | EnumMember | types.NoneType | types.Tuple
+    if isinstance(widen(a), special) or isinstance(widen(b), special):
+        return _negated(operator.eq, a, b)
+    return None
+
+
+@rule(operator.truth, bool, constants=True)
+def truth(x: Type = False) -> Impl | None:  # type: ignore[assignment]
+    wide = widen(x)
+    if isinstance(x, Constant) and not isinstance(wide, types.Array):
+        return known(bool(x.value), x.literal)
+    if x is types.none or isinstance(x, types.Tuple):
+        return known(bool(x.members))
+    if isinstance(x, types.Number | types.Boolean):
+        return Impl(types.boolean, (types.boolean,) if x is types.boolean else (x,),
+                    lambda e, value: e.convert(value, x, types.boolean))  # fmt: skip
+    if isinstance(x, EnumMember) and not issubclass(x.instance_class, int | enum.Flag):
+        return known(True, literal=False)
+    if isinstance(x, EnumMember):
+        return delegate(operator.truth, x.dtype)
+    if isinstance(x, Optional):
+        result = result_of(operator.truth, x.type)
+
+        def emit(e: Emitter, value: Value) -> Value:
+            inner = e.apply(operator.truth, Typed(x.type, value[1])).value
+            return e.and_(value[0], e.convert(inner, result, types.boolean))
+
+        return Impl(types.boolean, (x,), emit)
+    return None
+
+
+@rule(operator.not_, constants=True)
+def not_(x: Type) -> Impl:
+    return _negated(operator.truth, x)
+
+
+@rule(type)
+def type_of(x: Type) -> Impl | None:
+    return known(x) if isinstance(x, types.Number | types.Boolean) else None
+
+
+@rule(isinstance, constants=True)
+def is_instance(x: Type, classes: Type) -> Impl | None:
+    x = widen(x)
+    if not is_constant(classes) or isinstance(x, Optional):
+        return None
+    wanted = constant_value(classes)
+    wanted = wanted if isinstance(wanted, tuple) else (wanted,)
+    own = _classes_of(x)
+    return known(
+        any(
+            any(issubclass(kind, each) for kind in own)
+            if isinstance(each, type)
+            else types.as_type(each) is x
+            for each in wanted
+        )
+    )
+
+
+def _classes_of(x: Type) -> list[type]:
+    """An int32 is an `int` and an `np.int32`."""
+    if isinstance(x, types.Number | types.Boolean):
+        plain = {types.Boolean: bool, types.Integer: int, types.Float: float}.get(type(x), complex)
+        return [plain] if x is types.bfloat16 else [plain, types.as_dtype(x).type]
+    if isinstance(x, types.Tuple | EnumMember):
+        return [x.instance_class or tuple]
+    if isinstance(x, Constant) or x is types.none:
+        return [type(constant_value(x))]
+    return [np.ndarray] if isinstance(x, types.Array) else []
+
+
+@rule(len, constants=True)
+def length(x: Type) -> Impl | None:
+    if isinstance(x, Constant) and isinstance(x.value, str | bytes | list | np.ndarray):
+        return known(len(x.value), literal=False)
+    return None
+
+
+@rule(operator.getitem, constants=True)
+def member_by_name(owner: Type, key: Type) -> Impl | None:
+    if isinstance(owner, Constant) and isinstance(owner.value, enum.EnumMeta) and is_constant(key):
+        members: Any = owner.value.__members__
+        if constant_value(key) not in members:
+            raise TypingError(f"{owner.value.__name__} has no member {constant_value(key)!r}")
+        return known(members[constant_value(key)])
+    return None
+
+
+@attribute(EnumMember, "value")
+def enum_value(member: EnumMember) -> Impl:
+    return Impl(member.dtype, (member,), lambda e, value: value[0])
+
+
+@rule(np.dtype, constants=True)
+def make_dtype(spec: Type) -> Impl | None:
+    return known(types.as_dtype(spec.value)) if isinstance(spec, Constant) else None
