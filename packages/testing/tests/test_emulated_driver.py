@@ -156,7 +156,7 @@ def test_forked_capture_must_join(gpu, cell):
             call void @llvm.nvvm.barrier0()""",
             "",
             Status.LAUNCH_FAILED,
-            "never complete: 4 threads .* mask 0xffffffff; 60 threads .* in a barrier",
+            "never complete .* 4 threads.* mask 0xffffffff; 60 threads.* in a barrier",
         ),
     ],
 )

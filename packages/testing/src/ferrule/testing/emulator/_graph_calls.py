@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ferrule.driver.enums import CaptureMode, CaptureStatus, Status, StreamFlags
+from ferrule.driver.errors import CudaAPIError
 
-from ._core import Core, driver_call, require
+from ._core import LOCK, Core, driver_call, require
 from ._objects import Capture, Executable, Graph, Refusal
 
 
@@ -20,8 +22,17 @@ class GraphCalls(Core):
         found.capture = Capture(found, mode, threading.get_ident(), seen={found: {}})
         found.context.captures.append(found.capture)
 
-    @driver_call("cuStreamEndCapture")
     def stream_end_capture(self, stream: int) -> int:
+        try:
+            return self._end_capture(stream)
+        except CudaAPIError:
+            # The capture ends even if the call was made to fail.
+            with LOCK, suppress(Refusal):
+                self._stream(stream).stop_capture()
+            raise
+
+    @driver_call("cuStreamEndCapture")
+    def _end_capture(self, stream: int) -> int:
         found = self._stream(stream)
         capture = found.capture
         if capture is None:
@@ -29,9 +40,7 @@ class GraphCalls(Core):
         if capture.origin is not found:
             detail = "the capture began on another stream"
             self._invalidate(capture, Status.STREAM_CAPTURE_UNMATCHED, detail)
-        found.context.captures.remove(capture)
-        for each in capture.seen:
-            each.capture = None
+        found.stop_capture()
         own = capture.mode == CaptureMode.RELAXED or capture.thread == threading.get_ident()
         require(own, "another thread began the capture", Status.STREAM_CAPTURE_WRONG_THREAD)
         intact = capture.status == CaptureStatus.ACTIVE

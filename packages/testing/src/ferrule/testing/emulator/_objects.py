@@ -83,6 +83,13 @@ class Stream:
     queue: deque["Task"] = field(default_factory=deque)
     capture: "Capture | None" = None
 
+    def stop_capture(self) -> None:
+        """End the capture that began on this stream, if there is one."""
+        if self.capture is not None and self.capture.origin is self:
+            self.context.captures.remove(self.capture)
+            for each in self.capture.seen:
+                each.capture = None
+
 
 @dataclass(eq=False)
 class Task:

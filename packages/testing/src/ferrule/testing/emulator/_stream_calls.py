@@ -17,12 +17,8 @@ class StreamCalls(Core):
 
     @driver_call("cuStreamDestroy")
     def stream_destroy(self, stream: int) -> None:
-        found = self._get(stream, Stream)
+        self._get(stream, Stream).stop_capture()
         del self._handles[stream]
-        if found.capture is not None and found.capture.origin is found:
-            found.context.captures.remove(found.capture)
-            for each in found.capture.seen:
-                each.capture = None
 
     @driver_call("cuStreamQuery")
     def stream_query(self, stream: int) -> bool:

@@ -55,7 +55,7 @@ def _engine() -> Any:
         ctypes.CDLL(None).j0  # noqa: B018
     except AttributeError:
         binding.load_library_permanently(ctypes.util.find_library("m"))
-    engine = binding.create_lljit_compiler(_machine(0), use_jit_link=True, suppress_errors=True)
+    engine = binding.create_lljit_compiler(_machine(0), use_jit_link=True)
     # Libraries may be collected after the engine at exit, and unloading them would then crash.
     atexit.register(engine.detach)
     return engine

@@ -23,6 +23,10 @@ def _verb(use: int) -> str:
     return "write" if use & Use.WRITES else "read"
 
 
+def _position(thread: Thread) -> tuple[int, int, int]:
+    return thread.x, thread.y, thread.z
+
+
 class Reporter:
     """Turns the requests that are not services into exceptions."""
 
@@ -81,7 +85,7 @@ class Reporter:
 
     def _who(self, thread: Thread) -> str:
         block = self._grid.slot.block
-        return f"thread {thread.x, thread.y, thread.z} of block {block.x, block.y, block.z}"
+        return f"thread {_position(thread)} of block {block.x, block.y, block.z}"
 
     def _error(self, kind: str, what: str, thread: Thread, *others: tuple[str, int]) -> CheckError:
         grid, block = self._grid, self._grid.slot.block
@@ -95,7 +99,7 @@ class Reporter:
             lines.append(f'  {who} at "{location.file}", line {location.line}')
             if source := linecache.getline(*location).strip():
                 lines.append(f"    {source}")
-        position = (thread.x, thread.y, thread.z), (block.x, block.y, block.z)
+        position = _position(thread), (block.x, block.y, block.z)
         return CheckError("\n".join(lines), kind, tuple(locations), *position)
 
     def _fail(self, kind: str, what: str, *others: tuple[str, int]) -> NoReturn:
@@ -112,14 +116,15 @@ class Reporter:
             elif thread.state == State.AT_WARP_OPERATION:
                 groups[f"a warp operation with mask {thread.mask:#x}", thread.site].append(thread)
         waits = [
-            (f"{len(threads)} threads from {self._who(threads[0])} on wait in {where}", site)
+            (f"{len(threads)} threads, the first {_position(threads[0])}, wait in {where}", site)
             for (where, site), threads in groups.items()
         ]
         what = "a barrier or warp operation can never complete"
         if self._grid.program.checking:
             first = next(t for t in self._started() if t.state == State.AT_WARP_OPERATION)
             raise self._suspicion or self._error("barrier", what, first, *waits)
-        detail = "; ".join(who for who, _ in waits)
+        block, detail = self._grid.slot.block, "; ".join(who for who, _ in waits)
+        what += f" in block {block.x, block.y, block.z}"
         raise KernelFault(Status.LAUNCH_FAILED, f"{what}: {detail}; {_TRY_CHECKING}")
 
     def _shared_place(self, address: int) -> str:

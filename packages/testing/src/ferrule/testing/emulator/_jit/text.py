@@ -1,5 +1,6 @@
 """Just enough of a parser for LLVM IR text with one instruction a line."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -178,7 +179,11 @@ class Module:
         line = re.search(r"\bline: (\d+)", node)
         for _ in self._metadata:
             if name := re.search(r'filename: "([^"]*)"', node):
-                return Location(unescape(name[1]), int(line[1])) if line else None
+                folder = re.search(r'directory: "([^"]*)"', node)
+                path = unescape(name[1])
+                if folder and not path.startswith("<"):
+                    path = os.path.join(unescape(folder[1]), path)
+                return Location(path, int(line[1])) if line else None
             parent = re.search(r"\bfile: !(\d+)", node) or re.search(r"\bscope: !(\d+)", node)
             if parent is None:
                 break
@@ -216,7 +221,7 @@ class Module:
         if "!" not in line:
             return Instruction(self._plain(line))
         debug = dict(_ATTACHMENT.findall(line)).get("dbg")
-        return Instruction(self._plain(_ATTACHMENT.sub("", line)), debug)
+        return Instruction(self._plain(_ATTACHMENT.sub("", line).rstrip()), debug)
 
     def _read_top_level(self, line: str) -> Function | None:
         if line[0] == "!":
