@@ -50,7 +50,7 @@ with emulator.faults.watch() as rehearsal:
 usual, failed, counts = leftovers(), set(), Counter(rehearsal.calls)
 # It cannot fail once the driver is up, and without it no other call can be made to clean up.
 del counts["cuCtxGetCurrent"]
-for name, turn in ((name, turn) for name in counts for turn in range(counts[name])):
+for name, turn in [(call, n) for call, count in counts.items() for n in range(count)]:
     # So that each turn loads the kernel and fills the pool again.
     cuda.current_context().reset()
     with emulator.faults.fail(name, after=turn, status=Status.UNKNOWN) as watch:

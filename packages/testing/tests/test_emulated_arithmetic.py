@@ -77,11 +77,14 @@ def test_half_conversions(evaluate):
 @pytest.mark.emulator
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_half_on_a_host_without_instructions_for_it(evaluate, monkeypatch):
-    from ferrule.testing.emulator._jit import llvm
+    from llvmlite.binding import Target
 
-    plain = llvm._machine(0) and llvm.binding.Target.from_triple(llvm.triple())
+    from ferrule.testing.emulator._jit import llvm
+    from ferrule.testing.emulator._jit.runtime import runtime
+
+    runtime()
+    plain = Target.from_triple(llvm.triple())
     machine = plain.create_target_machine(opt=0, reloc="pic", codemodel="small")
-    evaluate("%r = add i32 %x0, 0", "i4", np.zeros(1, "i4"))
     monkeypatch.setattr(llvm, "_machine", lambda level: machine)
     x, y = ALL_HALVES.view("f2"), ALL_HALVES[::-1].view("f2") * np.float16(0.3)
     same(evaluate("%r = fmul half %x0, %x1", "f2", x, y), x * y)

@@ -123,7 +123,8 @@ class Grid:
         self.launch.entry = self.program.entry(self.kernel.name)
         block.fuel = self._fuel
         ctypes.memmove(native.shared, slot.shared, len(slot.shared))
-        started = time.perf_counter()
+        # Processor time, so that a busy machine does not make a kernel look worth optimising.
+        started = time.thread_time()
         while True:
             native.resume(ctypes.addressof(block))
             if block.request <= Request.STALLED:
@@ -132,11 +133,11 @@ class Grid:
                 block.a = SERVICES[block.c](self, block.a, block.b)
             else:
                 self.reporter.examine(Request(block.request))
-        now = time.perf_counter()
+        spent = time.thread_time() - started
         if block.request != Request.FINISHED:
             slot.shared = ctypes.string_at(native.shared, self.launch.shared_size)
-            slot.wake_time, block.sleep = now + block.sleep * 1e-9, 0
-        if block.fuel < 0 and now - started < _SLICE_SECONDS / 4:
+            slot.wake_time, block.sleep = time.perf_counter() + block.sleep * 1e-9, 0
+        if block.fuel < 0 and spent < _SLICE_SECONDS / 4:
             self._fuel *= 2
-        self.program.ran_for(now - started)
+        self.program.ran_for(spent)
         return int(block.request)

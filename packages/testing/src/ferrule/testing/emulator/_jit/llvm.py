@@ -3,12 +3,11 @@
 import atexit
 import ctypes.util
 import functools
+import importlib
 import itertools
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, Protocol
-
-from llvmlite import binding
 
 from .errors import LoadError
 
@@ -31,21 +30,30 @@ class Library(Protocol):
     def __getitem__(self, symbol: str) -> int: ...
 
 
+def _llvm() -> Any:
+    """llvmlite is slow to load, and a process that runs no kernel can do without it."""
+    return importlib.import_module("llvmlite.binding")
+
+
 def triple() -> str:
-    return str(binding.get_process_triple())
+    return str(_llvm().get_process_triple())
 
 
 @functools.cache
 def _machine(level: int) -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    binding.initialize_native_asmparser()
-    return binding.Target.from_triple(triple()).create_target_machine(
-        cpu=binding.get_host_cpu_name(),
-        features=binding.get_host_cpu_features().flatten(),
-        opt=level,
-        reloc="pic",
-        codemodel="small",
+    _llvm().initialize_native_target()
+    _llvm().initialize_native_asmprinter()
+    _llvm().initialize_native_asmparser()
+    return (
+        _llvm()
+        .Target.from_triple(triple())
+        .create_target_machine(
+            cpu=_llvm().get_host_cpu_name(),
+            features=_llvm().get_host_cpu_features().flatten(),
+            opt=level,
+            reloc="pic",
+            codemodel="small",
+        )
     )
 
 
@@ -54,8 +62,8 @@ def _engine() -> Any:
     try:
         ctypes.CDLL(None).j0  # noqa: B018
     except AttributeError:
-        binding.load_library_permanently(ctypes.util.find_library("m"))
-    engine = binding.create_lljit_compiler(_machine(0), use_jit_link=True)
+        _llvm().load_library_permanently(ctypes.util.find_library("m"))
+    engine = _llvm().create_lljit_compiler(_machine(0), use_jit_link=True)
     # Libraries may be collected after the engine at exit, and unloading them would then crash.
     atexit.register(engine.detach)
     return engine
@@ -66,9 +74,9 @@ def emit(source: str, effort: Effort) -> bytes:
     machine = _machine(0 if effort is Effort.NONE else 2)
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # A context of its own frees the module's types and constants with it.
-    with binding.create_context() as context:
+    with _llvm().create_context() as context:
         try:
-            module = binding.parse_assembly(header + source, context)
+            module = _llvm().parse_assembly(header + source, context)
         except RuntimeError as error:
             raise LoadError(str(error)) from None
         with module:
@@ -82,12 +90,12 @@ def emit(source: str, effort: Effort) -> bytes:
 
 
 def _optimise(module: Any, machine: Any, effort: Effort) -> None:
-    options = binding.create_pipeline_tuning_options(speed_level=2)
-    with binding.create_pass_builder(machine, options) as builder:
+    options = _llvm().create_pipeline_tuning_options(speed_level=2)
+    with _llvm().create_pass_builder(machine, options) as builder:
         if effort is Effort.FULL:
             passes = builder.getModulePassManager()
         else:
-            passes = binding.create_new_module_pass_manager()
+            passes = _llvm().create_new_module_pass_manager()
             passes.add_always_inliner_pass()
         with passes:
             passes.run(module, builder)
@@ -100,7 +108,7 @@ def link(
     libraries: Iterable[Library] = (),
 ) -> Library:
     """Load an object file. Its other symbols come from `libraries`, then from the process."""
-    builder = binding.JITLibraryBuilder().add_object_img(code)
+    builder = _llvm().JITLibraryBuilder().add_object_img(code)
     for library in libraries:
         builder.add_jit_library(library.name)
     builder.add_current_process()

@@ -7,7 +7,7 @@ from .translate import CONSTANT, SHARED, Translation
 
 # Most kernels in a test suite run for less time than optimising them would take. So code starts
 # unoptimised, and is compiled again once it has run for about as long as that costs.
-_SECONDS_PER_BYTE = 2e-6
+_SECONDS_PER_BYTE = 4e-6
 
 
 class Program:
