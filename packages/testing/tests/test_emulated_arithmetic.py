@@ -101,7 +101,7 @@ def test_bfloat16(evaluate):
         return (bits.astype("u4") << 16).view("f4")
 
     x = np.random.default_rng(0).integers(0, 2**32, 4096, "u4").view("f4")
-    got = evaluate('%r = call i16 asm "cvt.rn.bf16.f32 $0, $1;", "=h,f"(float %x0)', "u2", x)
+    got = evaluate('%r = call i16 asm  "cvt.rn.bf16.f32 $0, $1;", "=h,f"(float %x0)', "u2", x)
     np.testing.assert_array_equal(got, rounded(x))
     a, b = ALL_HALVES, ALL_HALVES + np.uint16(131)
     add = "{.reg .b16 one; mov.b16 one, 0x3f80U; fma.rn.bf16 $0, $1, one, $2;}"

@@ -17,7 +17,7 @@ SHARED, CONSTANT = 3, 4
 _OPCODE = re.compile(rf"(%{NAME} = )?(?:(?:tail|musttail|notail) )?(\w+) ")
 _LOCAL = re.compile(rf"%{NAME}")
 _SYMBOL = re.compile(r'@"([^"]*)"')
-_ASSEMBLY = re.compile(r'\basm (?:\w+ )*"([^"]*)", "([^"]*)"\s*\(')
+_ASSEMBLY = re.compile(r'\basm\s+(?:\w+\s+)*"([^"]*)"\s*,\s*"([^"]*)"\s*\(')
 # With these LLVM could change results in ways that the GPU's compiler does not.
 _FAST_MATH = re.compile(r"(?:(?:fast|nnan|ninf|nsz|arcp|contract|afn|reassoc) )+")
 _FLAGS = re.compile(r"(?:(?:exact|nuw|nsw) )*")
@@ -172,6 +172,9 @@ class Translation:
             body = Statement(result, params, self._checking, site)
             self._support.define(f"ptx.{site}", body, assemble(body, found[1], found[2]))
             return f"call {result} @ptx.{site}({', '.join(args)})"
+        if re.search(r'\basm[\s"]', re.sub(rf"[%@]{NAME}", "", rest)):
+            # Left in place it would reach the host's assembler, whose errors end the process.
+            raise LoadError(f"cannot read the inline PTX in {rest[:80]!r}")
         found = _SYMBOL.search(rest)
         if found is None or found[1].startswith("user."):
             return f"call {rest}"
