@@ -100,7 +100,7 @@ class Refused(Exception):
 
 def seven(out):
     if out[0]:
-        raise Refused("again", out[0])
+        raise Refused(f"again {out.size}", out[0])
     out[0] = 7
 
 
@@ -108,7 +108,7 @@ def run(**options):
     """Returns whether a new dispatcher found its code in the cache."""
     kernel, out = cuda.jit(seven, **options), np.zeros(1)
     kernel[1, 1](out)
-    with pytest.raises(Refused, match=r"again', 7\.0"):
+    with pytest.raises(Refused, match=r"again 1', 7\.0"):
         kernel[1, 1](out)
     return bool(kernel.stats.cache_hits)
 

@@ -49,6 +49,7 @@ def test_bad_options_are_named(option):
         cuda.jit(**option)
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(
     st.lists(

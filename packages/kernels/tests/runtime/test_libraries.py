@@ -25,7 +25,10 @@ class Model:
     def __getitem__(self, key):
         return type(self)(self.array[key])
 
-    T = property(lambda self: type(self)(self.array.T))
+    @property
+    def T(self):
+        layout = self.shape[::-1], self.strides[::-1], self.dtype
+        return type(self)(cuda.DeviceNDArray(*layout, gpu_data=self.array.gpu_data))
 
 
 class Tensor(Model):

@@ -38,7 +38,7 @@ def test_debug_raises_at_the_launch():
     kernel, x = cuda.jit(check, debug=True), cuda.to_device(np.ones(1))
     kernel[1, 1](x)
     for _ in range(2):
-        with pytest.raises(IndexError):
+        with pytest.raises(IndexError, match=r"index 1\b"):
             kernel[1, 2](x)
 
 

@@ -17,7 +17,7 @@ from ferrule import types
 from ferrule.driver import Context
 from ferrule.kernels._cache import store
 from ferrule.kernels._cache.fingerprint import Fingerprint, Uncacheable
-from ferrule.kernels._job import CompileJob, RaiseSite
+from ferrule.kernels._job import CompileJob, Message, RaiseSite
 from ferrule.kernels._runtime.binary import Binary, build, driver_version
 from ferrule.kernels._runtime.kernel import Settings
 from ferrule.kernels._toolchain import find
@@ -111,6 +111,8 @@ def _encode_class(exception: type[BaseException], key: Fingerprint) -> int | str
 def _encode_arg(arg: Any) -> Any:
     if isinstance(arg, types.Type):
         return {"slot": arg.name}
+    if isinstance(arg, Message):
+        return {"message": _encode_arg(arg.parts)}
     if type(arg) is tuple:
         return list(map(_encode_arg, arg))
     if type(arg) not in (str, int, float, bool, type(None)):
@@ -141,4 +143,6 @@ def _decode_class(kind: int | str, key: Fingerprint) -> Any:
 def _decode_arg(arg: Any) -> Any:
     if isinstance(arg, list):
         return tuple(map(_decode_arg, arg))
-    return _SLOTS[arg["slot"]] if isinstance(arg, dict) else arg
+    if isinstance(arg, dict):
+        return _SLOTS[arg["slot"]] if "slot" in arg else Message(_decode_arg(arg["message"]))
+    return arg

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ferrule.driver import Context, Stream
+from ferrule.driver import Context, Stream, as_stream
 from ferrule.driver.enums import STREAM_LEGACY
 
 if TYPE_CHECKING:
@@ -33,10 +33,20 @@ class Library(Protocol):
         """Requires an array like `sample`. Returns its address, strides and C-contiguity."""
 
 
+class _Held:
+    """A library's stream under the stream protocol, which their older versions lack."""
+
+    def __init__(self, handle: int, owner: object) -> None:
+        self._handle, self._owner = handle, owner
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
 def _wrap(context: Context, handle: int, owner: object) -> Stream:
     if handle <= STREAM_LEGACY:
         return context.get_legacy_default_stream()
-    return context.create_external_stream(handle, owner)
+    return as_stream(_Held(handle, owner))
 
 
 class _Torch:

@@ -95,7 +95,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _reduce_dispatcher(value: Dispatcher) -> tuple[Any, ...]:
-    if value.__module__.startswith("ferrule.") and functions.is_importable(value):
+    if str(value.__module__).startswith("ferrule.") and functions.is_importable(value):
         return getattr, (sys.modules[value.__module__], value.py_func.__name__)
     declared = value._declared
     if not value._can_compile and not declared:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import struct
 import threading
+from typing import Any
 
 from ferrule import types
 from ferrule.driver import Context, Stream
 from ferrule.driver.enums import STREAM_LEGACY
 from ferrule.kernels._abi import ERROR_RECORD
-from ferrule.kernels._job import RaiseSite
+from ferrule.kernels._job import Message, RaiseSite
 
 _SIZE = ERROR_RECORD.size
 _PER_PAGE = 4096 // _SIZE
 _CLEAR = bytes(_SIZE * _PER_PAGE)
+_SLOT_FORMATS = {"int64": "=q", "uint64": "=Q", "float64": "=d"}
 _lock = threading.RLock()
 
 #: Whose a record is: a kernel's raise sites, a stream's handle and a host thread.
@@ -81,10 +83,16 @@ def _concerns(owner: _Owner, waited: Stream | None) -> bool:
 def _exception(
     site: RaiseSite, thread: list[int], block: list[int], values: bytes
 ) -> BaseException:
-    codes: dict[types.Type, str] = {types.int64: "q", types.uint64: "Q", types.float64: "d"}
-    slots = "".join(codes[arg] for arg in site.args if isinstance(arg, types.Type))
-    found = iter(struct.unpack_from("=" + slots, values))
-    args = [next(found) if isinstance(arg, types.Type) else arg for arg in site.args]
+    slots = iter(range(0, len(values), 8))
+
+    def fill(arg: Any) -> Any:
+        if isinstance(arg, Message):
+            return "".join(str(fill(part)) for part in arg.parts)
+        if isinstance(arg, types.Type):
+            return struct.unpack_from(_SLOT_FORMATS[arg.name], values, next(slots))[0]
+        return arg
+
+    args = list(map(fill, site.args))
     try:
         error = site.exception(*args)
     except Exception:  # The class of the exception matters more than its constructor's complaint.
