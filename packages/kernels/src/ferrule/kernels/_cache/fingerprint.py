@@ -151,7 +151,7 @@ class Fingerprint:
         code = function.__code__
         if functions.imports(code):
             raise Uncacheable(f"{function.__name__} has an import statement")
-        scope = function.__builtins__
+        scope = functions.builtins_of(function)
         read = {name: scope.get(name) for name in functions.global_names(code)}
         read.update(functions.named_globals(function))
         defaults = function.__defaults__, function.__kwdefaults__

@@ -75,6 +75,12 @@ def lookup(module: str, qualified_name: str) -> Any:
     return found
 
 
+def builtins_of(function: Any) -> dict[str, Any]:
+    """Returns the built-in names that a function sees."""
+    found: dict[str, Any] = function.__builtins__
+    return found
+
+
 def captured(function: FunctionType) -> dict[str, Any]:
     """Returns the closure's variables that have a value."""
     values = {}
@@ -89,7 +95,7 @@ def captured(function: FunctionType) -> dict[str, Any]:
 def freeze(function: FunctionType) -> FunctionType:
     """Returns a copy that keeps today's globals and closure, for a kernel's later variants."""
     code, values = function.__code__, captured(function)
-    scope = {"__builtins__": function.__builtins__, "__name__": function.__module__}
+    scope: dict[str, Any] = {"__builtins__": builtins_of(function), "__name__": function.__module__}
     cells = tuple(CellType(values[n]) if n in values else CellType() for n in code.co_freevars)
     scope.update(named_globals(function))
     copy = FunctionType(code, scope, function.__name__, function.__defaults__, cells)
