@@ -23,6 +23,7 @@ from .translate import Kernel
 _STACK_BASE = 32 << 10
 _RECURSION_ROOM = 256 << 10
 _SLICE_SECONDS = 0.005
+_SPARE_SLOTS = 4
 
 _spare_stacks: list[Pages] = []
 
@@ -107,14 +108,17 @@ class Grid:
             stuck = before == (slot.block.index, slot.block.exited)
             if request == Request.FINISHED:
                 slots.popleft()
-                if not _spare_stacks:
+                if len(_spare_stacks) < _SPARE_SLOTS:
                     _spare_stacks.append(slot.stacks)
                 continue
-            if stuck:
+            late = time.perf_counter() > deadline
+            # Fresh stacks cost a page fault for each thread, so a block that is only busy keeps
+            # its turn until the slice ends.
+            if stuck and (late or request == Request.STALLED):
                 slots.rotate(-1)
                 if len(slots) < self._resident and self.launch.next_block < self.launch.blocks:
                     slots.appendleft(Slot(self.launch, self.program.checking))
-            if time.perf_counter() > deadline:
+            if late:
                 yield stuck
                 deadline = time.perf_counter() + _SLICE_SECONDS
 
