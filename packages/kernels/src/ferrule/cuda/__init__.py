@@ -42,17 +42,28 @@ _LAZY = {
         as_cuda_array from_cuda_array_interface from_dlpack is_cuda_array
     """,
     "ferrule.kernels._language.atomics": "atomic",
+    "ferrule.kernels._language.caching": "ldca ldcg ldcs ldcv ldlu stcg stcs stwb stwt",
+    "ferrule.kernels._language.groups": "cg",
     "ferrule.kernels._language.memory": "const local shared",
     "ferrule.kernels._language.threads": """
         blockDim blockIdx grid gridDim gridsize laneid nanosleep syncthreads syncthreads_and
         syncthreads_count syncthreads_or threadIdx threadfence threadfence_block threadfence_system
         warpsize
     """,
+    "ferrule.kernels._language.vectors": " ".join(
+        f"{element}{count}"
+        for element in """
+            int8x int16x int32x int64x uint8x uint16x uint32x uint64x float32x float64x char short
+            int long longlong uchar ushort uint ulong ulonglong float double
+        """.split()  # noqa: SIM905
+        for count in "1234"
+    ),
     "ferrule.kernels._language.warp": """
         activemask all_sync any_sync ballot_sync eq_sync lanemask_lt match_all_sync match_any_sync
         shfl_down_sync shfl_sync shfl_up_sync shfl_xor_sync syncwarp
     """,
     "ferrule.kernels._runtime.ptx": "compile_ptx compile_ptx_for_current_device",
+    "ferrule.kernels._numba.install": "install_as_numba",
     "ferrule.kernels._runtime.transfers": "In InOut Out",
     "ferrule.types": """
         b1 bfloat16 bool_ boolean byte c8 c16 char complex64 complex128 double f2 f4 f8 float16
@@ -63,6 +74,7 @@ _LAZY = {
 }
 # Modules that load on first use.
 _MODULES = {
+    "config": "ferrule.cuda.config",
     "cudadrv": "ferrule.cuda.cudadrv",
     "devicearray": "ferrule.cuda.cudadrv.devicearray",
     "devices": "ferrule.cuda.cudadrv.devices",

@@ -30,7 +30,11 @@ class Location(NamedTuple):
         return f"{head}\n    {text}\n    {' ' * (start - indent)}{'^' * max(end - start, 1)}"
 
 
-class CompileError(Exception):
+class _Error(Exception):
+    """`install_as_numba` adds bases, which Python refuses to a direct child of Exception."""
+
+
+class CompileError(_Error):
     """A function cannot be compiled. `locations` runs from the fault out to the kernel."""
 
     def __init__(self, message: str, *locations: Location) -> None:

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from types import FunctionType
 from typing import Any
 
 from ferrule.kernels._job import Options
 
+_DEBUG_SETTINGS = (
+    ("CUDA_DEBUGINFO_DEFAULT", "NUMBA_CUDA_DEBUGINFO"),
+    ("BOUNDSCHECK", "NUMBA_BOUNDSCHECK"),
+)
 
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+
+def _setting(name: str, variable: str) -> str:
+    """Returns what the program assigned in `cuda.config`, or else an environment variable."""
+    value = getattr(sys.modules.get("ferrule.cuda.config"), name, None)
+    return os.environ.get(variable, "").strip() if value is None else str(int(value))
 
 
 def make_options(
@@ -28,12 +36,9 @@ def make_options(
 ) -> Options:
     """Returns the options, with Numba's environment variables for those that are None."""
     if debug is None:
-        debug = any(
-            _variable(name) not in ("", "0")
-            for name in ("NUMBA_CUDA_DEBUGINFO", "NUMBA_BOUNDSCHECK")
-        )
+        debug = any(_setting(*names) not in ("", "0") for names in _DEBUG_SETTINGS)
     if opt is None:
-        opt = _variable("NUMBA_OPT") != "0"
+        opt = _setting("OPT", "NUMBA_OPT") != "0"
     if not callable(inline) and inline not in (None, True, False, "auto", "always", "never"):
         raise ValueError(f"inline must be 'always', 'never', 'auto' or a bool, not {inline!r}")
     if float_literals not in ("float64", "float32"):

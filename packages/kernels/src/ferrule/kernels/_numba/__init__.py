@@ -1,0 +1,1 @@
+"""Makes `numba.cuda` resolve to Ferrule. Importing this loads the standard library alone."""

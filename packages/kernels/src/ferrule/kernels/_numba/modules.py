@@ -1,0 +1,119 @@
+"""The modules of Numba that have no file under `ferrule.cuda`, and where their names are."""
+
+from __future__ import annotations
+
+import importlib
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_HERE = "ferrule.kernels._numba"
+_CUDA = "ferrule.cuda"
+_DISPATCHER = {"ferrule.kernels._runtime.dispatcher": "CUDADispatcher=Dispatcher"}
+
+#: A string is the module that stands in whole. A dict lists names by the module that has them:
+#: "theirs=ours" where they differ, and "*" for all that it has.
+TABLE: dict[str, str | dict[str, str]] = {
+    "numba.cuda": {f"{_HERE}.facts": "HAS_NUMBA implementation"},
+    "numba.cuda.api": {_CUDA: "*"},
+    "numba.cuda.args": {"ferrule.kernels._runtime.transfers": "ArgHint In InOut Out wrap_arg"},
+    "numba.cuda.compiler": {
+        _CUDA: """
+            compile compile_for_current_device compile_ptx compile_ptx_for_current_device
+            declare_device
+        """,
+        **_DISPATCHER,
+    },
+    "numba.cuda.core": {},
+    "numba.cuda.core.config": f"{_CUDA}.config",
+    "numba.cuda.core.errors": f"{_HERE}.errors",
+    "numba.cuda.decorators": {_CUDA: "declare_device jit"},
+    "numba.cuda.dispatcher": _DISPATCHER,
+    "numba.cuda.errors": f"{_HERE}.errors",
+    "numba.cuda.intrinsics": {_CUDA: "*"},
+    "numba.cuda.kernels": {},
+    "numba.cuda.kernels.reduction": {_CUDA: "Reduce"},
+    "numba.cuda.np": {},
+    "numba.cuda.np.numpy_support": {"ferrule.types": "as_dtype from_dtype", _CUDA: "carray farray"},
+    "numba.cuda.np.ufunc": {_CUDA: "guvectorize vectorize"},
+    "numba.cuda.stubs": {_CUDA: "*"},
+    "numba.cuda.types": "ferrule.types",
+    "numba.cuda.vectorizers": f"{_HERE}.vectorizers",
+    # These serve only where Numba is not installed.
+    "numba": {
+        f"{_HERE}.without_numba": "*",
+        f"{_HERE}.errors": "*",
+        "ferrule.types": "*",
+        _CUDA: "carray farray literal_unroll",
+    },
+    "numba.config": f"{_CUDA}.config",
+    "numba.core": {},
+    "numba.core.config": f"{_CUDA}.config",
+    "numba.core.errors": f"{_HERE}.errors",
+    "numba.core.extending": "numba.extending",
+    "numba.core.types": "ferrule.types",
+    "numba.errors": f"{_HERE}.errors",
+    "numba.extending": {
+        f"{_HERE}.without_numba": "register_jitable",
+        f"{_CUDA}.extending": "intrinsic overload",
+    },
+    "numba.np": {},
+    "numba.np.numpy_support": "numba.cuda.np.numpy_support",
+    "numba.types": "ferrule.types",
+}
+
+
+class _StandIn(ModuleType):
+    """A module of the table. It fetches each name on first use."""
+
+    def __init__(self, name: str, rows: dict[str, str]) -> None:
+        super().__init__(name, f"Ferrule's stand-in for {name}.")
+        self.__path__ = []
+        self.__spec__ = ModuleSpec(name, None, is_package=True)
+        self._rows = rows
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [name for name in _homes(self._rows) if hasattr(self, name)]
+        if f"{self.__name__}.{name}" in TABLE:
+            value = importlib.import_module(f"{self.__name__}.{name}")
+        elif home := _homes(self._rows).get(name):
+            value = getattr(importlib.import_module(home[0]), home[1])
+        else:
+            raise AttributeError(f"Ferrule's stand-in for {self.__name__} has no {name!r}")
+        setattr(self, name, value)
+        return value
+
+
+def _homes(rows: dict[str, str]) -> dict[str, tuple[str, str]]:
+    homes: dict[str, tuple[str, str]] = {}
+    for module, names in rows.items():
+        for name in importlib.import_module(module).__all__ if names == "*" else names.split():
+            homes.setdefault(name.partition("=")[0], (module, name.rpartition("=")[2]))
+    return homes
+
+
+def is_stand_in(module: object) -> bool:
+    """Tells whether `module` was made from the table."""
+    return isinstance(module, _StandIn)
+
+
+def load(name: str) -> ModuleType:
+    """Returns the module that stands for the one called `name`."""
+    rows = TABLE[name]
+    return importlib.import_module(rows) if isinstance(rows, str) else _StandIn(name, rows)
+
+
+def extend(module: ModuleType, name: str) -> None:
+    """Gives `module` the attributes and submodules that the table has for `name`."""
+    own, extra = module.__getattr__, load(name)
+
+    def find(attribute: str) -> Any:
+        try:
+            return own(attribute)
+        except AttributeError:
+            if attribute.startswith("__") or not hasattr(extra, attribute):
+                raise
+            return getattr(extra, attribute)
+
+    vars(module)["__getattr__"] = find
