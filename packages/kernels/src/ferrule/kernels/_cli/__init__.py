@@ -1,0 +1,41 @@
+"""The `ferrule` command."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a subcommand, and returns the exit status."""
+    parser = argparse.ArgumentParser("ferrule", description="CUDA kernels in Python.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    demo = commands.add_parser("demo", help="solve a heat equation with a kernel, and time it")
+    demo.add_argument("--size", type=_positive, help="cells along each side")
+    demo.add_argument("--steps", type=_positive, default=50, help="time steps (default: 50)")
+    doctor = commands.add_parser("doctor", help="check the installation, and run one kernel")
+    doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+    run = commands.add_parser("run", help="run a program with numba.cuda standing for Ferrule")
+    run.add_argument("-m", dest="module", action="store_true", help="the program is a module")
+    run.add_argument("program", help="a script's path, or with -m a module's name")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, help="the program's own arguments")
+    args = parser.parse_args(arguments)
+
+    # Each imports only what it needs, so that `run` starts the program in a clean state.
+    if args.command == "demo":
+        from ferrule.kernels._cli.demo import run_demo
+
+        return run_demo(args.size, args.steps)
+    if args.command == "doctor":
+        from ferrule.kernels._cli.doctor import run_doctor
+
+        return run_doctor(args.json)
+    from ferrule.kernels._cli.run import run_program
+
+    return run_program(args.program, args.arguments, args.module)

@@ -1,0 +1,54 @@
+"""Runs every example of the manual, each page in a process of its own.
+
+`<!-- needs: gpu, torch -->` before a block, or `# needs: ...` on top of a script, names what it
+cannot run without.
+"""
+
+import importlib.util
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ferrule import driver
+
+ROOT = Path(__file__).parents[3]
+BLOCK = re.compile(r"(?:<!-- needs: ([^>]*?) -->\s*)?^```python\n(.*?)^```", re.S | re.M)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("packages/*/*.md"))]
+
+
+def lacks(needs):
+    kind = "emulator" if driver.Device(0).code_format == "nvvm-ir" else "gpu"
+    return [
+        need
+        for need in re.findall(r"[\w.]+", needs)
+        if need != kind and (need in ("gpu", "emulator") or not importlib.util.find_spec(need))
+    ]
+
+
+def run(script, folder):
+    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text())],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
+def test_page(page, tmp_path):
+    blocks = [code for needs, code in BLOCK.findall(page.read_text()) if not lacks(needs)]
+    if not blocks:
+        pytest.skip("each example needs something that is missing")
+    (tmp_path / "page.py").write_text("\n".join(blocks))
+    run("page.py", tmp_path)
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda p: p.name)
+def test_script(script, tmp_path):
+    needs = re.match(r"# needs: (.*)", script.read_text())
+    if missing := lacks(needs[1] if needs else ""):
+        pytest.skip(f"needs {', '.join(missing)}")
+    run(script, tmp_path)
