@@ -44,7 +44,9 @@ _LAZY = {
     "ferrule.kernels._language.atomics": "atomic",
     "ferrule.kernels._language.caching": "ldca ldcg ldcs ldcv ldlu stcg stcs stwb stwt",
     "ferrule.kernels._language.groups": "cg",
-    "ferrule.kernels._language.memory": "const local shared",
+    "ferrule.kernels._language.linking": "declare_device ffi",
+    "ferrule.kernels._language.memory": "carray const farray local shared",
+    "ferrule.kernels._language.numbers": "brev cbrt clz ffs fma popc selp",
     "ferrule.kernels._language.threads": """
         blockDim blockIdx grid gridDim gridsize laneid nanosleep syncthreads syncthreads_and
         syncthreads_count syncthreads_or threadIdx threadfence threadfence_block threadfence_system
@@ -62,8 +64,15 @@ _LAZY = {
         activemask all_sync any_sync ballot_sync eq_sync lanemask_lt match_all_sync match_any_sync
         shfl_down_sync shfl_sync shfl_up_sync shfl_xor_sync syncwarp
     """,
-    "ferrule.kernels._runtime.ptx": "compile_ptx compile_ptx_for_current_device",
+    "ferrule.kernels._linking.code": """
+        Archive Cubin CUSource Fatbin LinkableCode LTOIR Object PTXSource
+    """,
+    "ferrule.kernels._runtime.ptx": """
+        compile compile_all compile_for_current_device compile_ptx compile_ptx_for_current_device
+    """,
     "ferrule.kernels._numba.install": "install_as_numba",
+    "ferrule.kernels._library.reduction": "Reduce reduce",
+    "ferrule.kernels._library.ufuncs": "guvectorize vectorize",
     "ferrule.kernels._runtime.transfers": "In InOut Out",
     "ferrule.types": """
         b1 bfloat16 bool_ boolean byte c8 c16 char complex64 complex128 double f2 f4 f8 float16
@@ -75,10 +84,14 @@ _LAZY = {
 # Modules that load on first use.
 _MODULES = {
     "config": "ferrule.cuda.config",
+    "bf16": "ferrule.cuda.bf16",
     "cudadrv": "ferrule.cuda.cudadrv",
     "devicearray": "ferrule.cuda.cudadrv.devicearray",
     "devices": "ferrule.cuda.cudadrv.devices",
     "driver": "ferrule.cuda.cudadrv.driver",
+    "fp16": "ferrule.cuda.fp16",
+    "libdevice": "ferrule.cuda.libdevice",
+    "random": "ferrule.cuda.random",
 }
 
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}

@@ -1,0 +1,1 @@
+"""Random states, reductions and ufuncs, written on top of `jit`."""
