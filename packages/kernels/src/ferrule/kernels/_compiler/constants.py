@@ -70,7 +70,7 @@ def constant_value(type_: Type) -> Any:
 def constant_integer(type_: Type) -> int | None:
     """Returns the integer that the type stands for, if it stands for one."""
     if isinstance(type_, Constant) and isinstance(type_.value, int | np.integer):
-        return int(type_.value)
+        return None if isinstance(type_.value, np.timedelta64) else int(type_.value)
     return None
 
 
@@ -109,7 +109,7 @@ def widen(type_: Type) -> Type:
     if isinstance(value, np.ndarray):
         assert isinstance(found, types.Array)
         return found.copy(layout="F" if found.layout == "F" else "C", readonly=True, aligned=True)
-    return found
+    return types.Record(found.dtype, readonly=True) if isinstance(found, types.Record) else found
 
 
 def derived(type_: Type) -> Type:
@@ -150,7 +150,7 @@ def fold(target: Any, args: Sequence[Type]) -> Type | None:
         return None
     try:
         result = target(*(int(v) if isinstance(v, np.integer) else v for v in values))
-    except (ArithmeticError, TypeError):
+    except (ArithmeticError, TypeError, ValueError):
         return None
     if isinstance(result, int) and not -(2**63) <= result < 2**63:
         return None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
@@ -19,6 +20,9 @@ from ferrule.types import Constant, Type
 
 if TYPE_CHECKING:
     from ferrule.kernels._compiler.resolution import Resolved, Resolver
+
+#: A record of more words than this is copied in a loop, and not through registers.
+_MOST_WORDS = 32
 
 
 class Emitter(ir.IRBuilder):  # type: ignore[misc]
@@ -104,6 +108,13 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         kind = ir.FunctionType(result, [arg.type for arg in args])
         return self.asm(kind, text, constraints, args, side_effect=effects)
 
+    def pure_ptx(self, text: str, constraints: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+        """Emits inline PTX that only computes, so that NVVM may move and merge it."""
+        call = self.ptx(text, constraints, result, *args)
+        call.attributes.add("readnone")
+        call.attributes.add("nounwind")
+        return call
+
     # Memory
 
     def scratch(self, type_: ir.Type, alignment: int = 8) -> ir.Value:
@@ -123,32 +134,52 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
 
     def load_item(self, type_: Type, pointer: ir.Value, aligned: bool = True) -> Value:
         """Reads an element through a pointer to its `memory_type`."""
-        if isinstance(type_, types.Record):
-            return self.bitcast(pointer, I8.as_pointer())
-        if type_.members is not None:
-            return tuple(
-                self.load_item(member, self.gep(pointer, [I32(0), I32(i)], inbounds=True), aligned)
-                for i, member in enumerate(type_.members)
-            )
-        value = self.load(pointer, align=alignment_of(type_) if aligned else 1)
-        return self.icmp_unsigned("!=", value, I8(0)) if type_ is types.boolean else value
+        return self._load(type_, pointer, alignment_of(type_) if aligned else 1)
 
     def store_item(
         self, type_: Type, value: Value, pointer: ir.Value, aligned: bool = True
     ) -> None:
         """Writes an element through a pointer to its `memory_type`."""
+        self._store(type_, value, pointer, alignment_of(type_) if aligned else 1)
+
+    def _members(
+        self, type_: Type, pointer: ir.Value, alignment: int
+    ) -> Iterator[tuple[Type, ir.Value, int]]:
+        """Each member's own alignment lets NVVM join the accesses to a vector into one."""
+        offset = 0
+        for i, member in enumerate(type_.members or ()):
+            offset += -offset % alignment_of(member)
+            place = self.gep(pointer, [I32(0), I32(i)], inbounds=True)
+            yield member, place, math.gcd(alignment, offset)
+            offset += size_of(member)
+
+    def _load(self, type_: Type, pointer: ir.Value, alignment: int) -> Value:
         if isinstance(type_, types.Record):
-            target, size = self.bitcast(pointer, I8.as_pointer()), I64(size_of(type_))
-            self.intrinsic(
-                "llvm.memmove.p0i8.p0i8.i64", ir.VoidType(), target, value, size, ir.IntType(1)(0)
-            )
+            return self.bitcast(pointer, I8.as_pointer())
+        if type_.members is not None:
+            return tuple(self._load(*each) for each in self._members(type_, pointer, alignment))
+        value = self.load(pointer, align=alignment)
+        return self.icmp_unsigned("!=", value, I8(0)) if type_ is types.boolean else value
+
+    def _store(self, type_: Type, value: Value, pointer: ir.Value, alignment: int) -> None:
+        if isinstance(type_, types.Record):
+            self._copy(value, pointer, type_.size, alignment)
         elif type_.members is not None:
-            for i, member in enumerate(type_.members):
-                place = self.gep(pointer, [I32(0), I32(i)], inbounds=True)
-                self.store_item(member, value[i], place, aligned)
+            places = self._members(type_, pointer, alignment)
+            for part, (member, place, known) in zip(value, places, strict=True):
+                self._store(member, part, place, known)
         else:
             stored = self.zext(value, I8) if type_ is types.boolean else value
-            self.store(stored, pointer, align=alignment_of(type_) if aligned else 1)
+            self.store(stored, pointer, align=alignment)
+
+    def _copy(self, source: ir.Value, target: ir.Value, size: int, alignment: int) -> None:
+        """NVVM turns a memmove into a loop over bytes."""
+        word, count = ir.IntType(8 * alignment), size // alignment
+        moved = ir.ArrayType(word, count) if count <= _MOST_WORDS else word
+        source, target = (self.bitcast(each, moved.as_pointer()) for each in (source, target))
+        with self.loop(I32(count)) if moved is word else nullcontext(I32(0)) as at:
+            words = self.load(self.gep(source, [at], inbounds=True), align=alignment)
+            self.store(words, self.gep(target, [at], inbounds=True), align=alignment)
 
     # Control
 

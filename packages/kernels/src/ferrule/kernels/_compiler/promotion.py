@@ -6,6 +6,8 @@ import enum
 from collections.abc import Iterable, Sequence
 from functools import cache
 
+import numpy as np
+
 from ferrule import types
 from ferrule.kernels._compiler.constants import constant_type, narrow_integers, widen
 from ferrule.types import Array, Constant, Optional, Tuple, Type
@@ -75,10 +77,14 @@ def cost(source: Type, target: Type) -> Cost | None:
     if isinstance(source, Tuple) and isinstance(target, Tuple) and source.count == target.count:
         costs = [cost(a, b) for a, b in zip(source.types, target.types, strict=True)]
         return None if None in costs else max(filter(None, costs), default=Cost.PROMOTE)
+    if isinstance(source, types.Record) and isinstance(target, types.Record):
+        fits = source.dtype == target.dtype and source.alignment >= target.alignment
+        return Cost.SAFE if fits else None
     if isinstance(source, Array) and isinstance(target, Array):
         return Cost.SAFE if unify(source, target) is target else None
     if isinstance(source, types.NPDatetime | types.NPTimedelta) and type(target) is type(source):
-        return Cost.SAFE if source.unit == "" else None
+        finer = np.can_cast(types.as_dtype(source), types.as_dtype(target))
+        return Cost.SAFE if finer else None
     if isinstance(source, types.CPointer) and target is types.voidptr:
         return Cost.SAFE
     return None
@@ -126,6 +132,9 @@ def unify(first: Type, second: Type) -> Type | None:
         inner = [each for each in inner if each is not types.none]
         found = unify(inner[0], inner[-1])
         return found and Optional(widen(found))
+    if type(first) is type(second) and hasattr(first, "meet"):
+        met: Type | None = first.meet(second)
+        return met
     if isinstance(first, Array) and isinstance(second, Array):
         if first.dtype is not second.dtype or first.ndim != second.ndim:
             return None
@@ -134,6 +143,9 @@ def unify(first: Type, second: Type) -> Type | None:
             readonly=not (first.mutable and second.mutable),
             aligned=first.aligned and second.aligned,
         )
+    if isinstance(first, types.Record) and isinstance(second, types.Record):
+        flags = not (first.mutable and second.mutable), first.misplaced or second.misplaced
+        return types.Record(first.dtype, *flags) if first.dtype == second.dtype else None
     if first in _NUMBERS and second in _NUMBERS:
         return _unify_numbers(first, second)
     for a, b in ((first, second), (second, first)):
@@ -145,8 +157,6 @@ def unify(first: Type, second: Type) -> Type | None:
 @cache
 def _unify_numbers(first: Type, second: Type) -> Type:
     """NumPy's promotion of dtypes. bfloat16 goes as float16 does, and the two meet in float32."""
-    import numpy as np
-
     pair = (first, second)
     if all(each in HALVES for each in pair):
         return types.float32

@@ -16,7 +16,8 @@ from ferrule.kernels._compiler.promotion import REALS
 from ferrule.kernels._compiler.registry import Impl, rule
 from ferrule.kernels._compiler.values import F32, I64
 from ferrule.kernels._rules.integers import repeated_squares
-from ferrule.kernels._rules.numbers import arithmetic_type, check_divisor, is_integral
+from ferrule.kernels._rules.numbers import arithmetic_type, check_divisor, float_type, is_integral
+from ferrule.kernels._rules.objects import delegate
 from ferrule.types import Float, Integer, Type, float32, float64, int64
 
 #: Past this exponent, repeated multiplication loses too many digits.
@@ -47,6 +48,12 @@ def divide(e: Emitter, x: ir.Value, y: ir.Value) -> ir.Value:
     if e.options.fastmath and x.type == F32:
         return e.libdevice("fast_fdividef", F32, x, y)
     return e.fdiv(x, y, flags=flags(e))
+
+
+def power(e: Emitter, x: ir.Value, y: ir.Value) -> ir.Value:
+    return libdevice_function(
+        e, "fast_pow" if e.options.fastmath and x.type == F32 else "pow", x, y
+    )
 
 
 def floor_divmod(e: Emitter, x: ir.Value, y: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -88,7 +95,7 @@ rule(operator.truediv)(_binary(divide))
 rule(operator.floordiv)(_binary(lambda e, x, y: floor_divmod(e, x, y)[0]))
 rule(operator.mod)(_binary(lambda e, x, y: floor_divmod(e, x, y)[1]))
 rule(divmod)(_binary(floor_divmod, results=2))
-rule(operator.pow, pow)(_binary(lambda e, x, y: libdevice_function(e, "pow", x, y)))
+rule(operator.pow, pow)(_binary(power))
 
 
 @rule(operator.neg)
@@ -104,8 +111,12 @@ def absolute(x: Type) -> Impl | None:
 @rule(operator.pow, pow, constants=True)
 def integer_power(base: Type, exp: Type) -> Impl | FunctionType | None:
     base, count = widen(base), constant_integer(exp)
-    if base not in REALS or not is_integral(widen(exp)):
+    if base is types.boolean and widen(exp) is types.int32:  # As Numba has it.
+        return delegate(operator.pow, float32, exp)
+    if not isinstance(base, Float) or not is_integral(widen(exp)):
         return None
+    if base not in REALS:
+        return delegate(operator.pow, float32, exp)
     if count is None or not 0 < abs(count) <= _MOST_FACTORS:
         return _integer_power  # type: ignore[return-value]
 
@@ -140,15 +151,16 @@ def round_to_integer(number: Type) -> Impl | None:
 
 
 @rule(round)
-def round_to_digits(number: Type, ndigits: Type) -> FunctionType | None:
-    if not is_integral(ndigits) or not isinstance(number, Float | Integer):
+def round_to_digits(number: Type, ndigits: Type) -> Impl | FunctionType | None:
+    if not is_integral(ndigits) or (work := float_type(number)) is None:
         return None
+    if number is not work:
+        return delegate(round, work, ndigits)
     return _round_to_digits  # type: ignore[return-value]
 
 
-def _round_to_digits(number: Any, digits: Any) -> Any:
-    x = float(number)
-    kind = type(x)
+def _round_to_digits(x: Any, ndigits: Any) -> Any:
+    kind, digits = type(x), int64(ndigits)
     # In two factors, since 10**digits alone can overflow where the product does not.
     first = 10.0 ** min(abs(digits), 22) if digits >= 0 else 10.0 ** abs(digits)
     second = 10.0 ** max(digits - 22, 0)

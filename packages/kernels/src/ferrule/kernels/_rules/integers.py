@@ -102,16 +102,22 @@ def floor_divmod(e: Emitter, a: ir.Value, b: ir.Value, signed: bool = True) -> t
     if not signed:
         safe = e.select(by_zero, _ONE, b)
         return e.select(by_zero, _ZERO, e.udiv(a, safe)), e.urem(a, safe)
-    # The least integer over -1 overflows, which LLVM leaves undefined.
-    by_minus_one = e.icmp_signed("==", b, I64(-1))
-    safe = e.select(e.or_(by_zero, by_minus_one), _ONE, b)
-    quotient, rest = e.sdiv(a, safe), e.srem(a, safe)
-    rounded_up = e.and_(
-        e.icmp_signed("!=", rest, _ZERO), e.icmp_signed("<", e.xor(rest, safe), _ZERO)
+    # One unsigned division, of a - 1 or ~a where the signs differ. That needs no correction for
+    # rounding, cannot overflow, and is all that is left once the signs are known.
+    downward = e.icmp_signed("<", b, _ZERO)
+    positive, negative = e.icmp_signed(">", a, _ZERO), e.icmp_signed("<", a, _ZERO)
+    magnitude = e.select(
+        downward,
+        e.select(positive, e.sub(a, _ONE), e.neg(a)),
+        e.select(negative, e.sub(I64(-1), a), a),
     )
-    quotient = e.select(by_minus_one, e.neg(a), e.sub(quotient, e.zext(rounded_up, I64)))
-    rest = e.select(rounded_up, e.add(rest, safe), rest)
-    return e.select(by_zero, _ZERO, quotient), e.hint(REMAINDER, rest, safe)
+    divisor = e.select(by_zero, _ONE, e.select(downward, e.neg(b), b))
+    differ = e.select(downward, positive, negative)
+    quotient, rest = e.udiv(magnitude, divisor), e.urem(magnitude, divisor)
+    quotient = e.select(differ, e.sub(I64(-1), quotient), quotient)
+    rest = e.select(differ, e.sub(e.sub(divisor, _ONE), rest), rest)
+    rest = e.hint(REMAINDER, e.select(downward, e.neg(rest), rest), b)
+    return e.select(by_zero, _ZERO, quotient), rest
 
 
 def _division(part: int | None) -> Callable[[Type, Type], Impl | None]:

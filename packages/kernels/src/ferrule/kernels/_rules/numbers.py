@@ -13,7 +13,7 @@ from llvmlite import ir
 from ferrule import types
 from ferrule.kernels._compiler.constants import constant_integer, widen
 from ferrule.kernels._compiler.emitter import Emitter
-from ferrule.kernels._compiler.promotion import COMPLEXES, REALS, best_signature, cost, unify
+from ferrule.kernels._compiler.promotion import COMPLEXES, REALS, Cost, best_signature, cost, unify
 from ferrule.kernels._compiler.registry import CALL, Impl, Value, attribute, method, rule
 from ferrule.kernels._compiler.values import I64, zero
 from ferrule.kernels._frontend.operators import COMPARISONS
@@ -39,6 +39,14 @@ def arithmetic_type(a: Type, b: Type) -> Type | None:
         return uint64 if is_unsigned(a) and is_unsigned(b) else int64
     found = best_signature((a, b), [(each, each) for each in (*REALS, *COMPLEXES)])
     return found[0] if found else None
+
+
+def float_type(*args: Type) -> Type | None:
+    """Returns float32 if it holds all of these real types, and else float64."""
+    if not all(isinstance(arg, Real) for arg in args):
+        return None
+    narrow = all(cost(arg, types.float32) is not Cost.UNSAFE for arg in args)
+    return types.float32 if narrow else types.float64
 
 
 def is_integral(type_: Type) -> bool:
@@ -128,6 +136,7 @@ def to_float(x: Type = 0.0) -> Impl | None:  # type: ignore[assignment]
         except ValueError as error:
             raise TypingError(str(error)) from None
     result = widen(x) if isinstance(widen(x), Float) else types.float64
+    result = types.float32 if result is types.bfloat16 else result
     return Impl(result, (result,), same) if isinstance(widen(x), Real) else None
 
 
