@@ -122,6 +122,7 @@ class Context:
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._wait_hooks: list[Callable[[Stream | None], object]] = []
         self._reset_hooks: list[Callable[[], object]] = []
+        self._early_reset_hooks: list[Callable[[], object]] = []
         self._legacy = Stream._wrap(self, STREAM_LEGACY)
         self._per_thread = Stream._wrap(self, STREAM_PER_THREAD)
         # As a user of memory, this stands for every stream of the context.
@@ -235,9 +236,12 @@ class Context:
         """
         self._wait_hooks.append(hook)
 
-    def add_reset_hook(self, hook: Callable[[], object]) -> None:
-        """Call `hook()` once, when the next reset or close has invalidated its objects."""
-        self._reset_hooks.append(hook)
+    def add_reset_hook(self, hook: Callable[[], object], *, early: bool = False) -> None:
+        """Call `hook()` once, when the next reset or close has invalidated its objects.
+
+        With `early` it is called first, while they still work.
+        """
+        (self._early_reset_hooks if early else self._reset_hooks).append(hook)
 
     # Memory
 

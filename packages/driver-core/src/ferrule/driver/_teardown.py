@@ -30,6 +30,8 @@ def invalidate(context: Context, reason: str) -> None:
         for stream in context._live_streams():
             stream._refuse_capture("cuCtxSynchronize", "resetting the context")
             stream._wait_for_callbacks()
+        while context._early_reset_hooks:
+            context._early_reset_hooks.pop()()
         with suppress(FatalError):
             context._wait_for_device()
             reaper.drain()

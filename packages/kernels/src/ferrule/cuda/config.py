@@ -1,10 +1,12 @@
 """Numba's settings, which programs read and assign.
 
-The first three are the defaults of `jit`. The others change nothing: Ferrule gives no performance
+Those with a comment shape a compile. The others change nothing: Ferrule gives no performance
 warnings, orders streams without making the host wait, and can always link and allocate in kernels.
 """
 
 import os as _os
+import sys as _sys
+import typing as _typing
 
 __all__ = [
     "BOUNDSCHECK",
@@ -14,6 +16,7 @@ __all__ = [
     "CUDA_ENABLE_PYNVJITLINK",
     "CUDA_LOW_OCCUPANCY_WARNINGS",
     "CUDA_MEMORY_MANAGER",
+    "CUDA_NVRTC_EXTRA_SEARCH_PATHS",
     "CUDA_USE_NVIDIA_BINDING",
     "CUDA_WARN_ON_IMPLICIT_COPY",
     "DISABLE_CUDA",
@@ -35,6 +38,8 @@ BOUNDSCHECK: int | None = None
 CUDA_DEBUGINFO_DEFAULT: int | None = None
 #: 0 makes `opt=False` the default. None leaves it to `NUMBA_OPT`.
 OPT: int | None = None
+#: Folders for `#include`, joined as in PATH. Empty leaves it to the variable with `NUMBA_`.
+CUDA_NVRTC_EXTRA_SEARCH_PATHS = ""
 
 CUDA_ARRAY_INTERFACE_SYNC = _number("CUDA_ARRAY_INTERFACE_SYNC", 1)
 CUDA_ENABLE_NRT = _number("CUDA_ENABLE_NRT", 1)
@@ -47,3 +52,11 @@ DISABLE_CUDA = _number("DISABLE_CUDA", 0)
 DISABLE_JIT = _number("DISABLE_JIT", 0)
 DISABLE_PERFORMANCE_WARNINGS = _number("DISABLE_PERFORMANCE_WARNINGS", 0)
 ENABLE_CUDASIM = _number("ENABLE_CUDASIM", 0)
+
+
+def __getattr__(name: str) -> _typing.Any:
+    # In Numba the CPU's settings are in this module too.
+    numba = _sys.modules.get("numba.core.config")
+    if name.isupper() and numba is not None and name in vars(numba):
+        return vars(numba)[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -23,6 +23,10 @@ class Options(NamedTuple):
     #: Threads per block, then optionally blocks per multiprocessor and blocks per cluster.
     launch_bounds: tuple[int, ...] = ()
     float_literals: Literal["float64", "float32"] = "float64"
+    #: The `LinkableCode` that is linked wherever the function is used.
+    link: tuple[Any, ...] = ()
+    #: Whether to optimise while linking. None does where the toolkit can.
+    lto: bool | None = None
 
 
 class Jitted:
@@ -87,7 +91,7 @@ class Lowered(NamedTuple):
     cooperative: bool
     #: Bytes of static shared arrays that did not fit, to add to each launch's dynamic size.
     extra_shared: int
-    #: Files and code objects to link, as `declare_device` was given them.
+    #: The `LinkableCode` of all that is called.
     links: tuple[Any, ...]
     #: Objects whose device addresses are in the code. They must outlive it, so it is not cached.
     captured: tuple[Any, ...]

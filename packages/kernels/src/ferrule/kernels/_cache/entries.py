@@ -84,7 +84,11 @@ def _sources(folder: str) -> Iterator[str]:
 def _encode(code: Binary, key: Fingerprint) -> bytes:
     if code.captured:
         raise Uncacheable("its code holds addresses of device memory")
+    links = [key.number_of(each) for each in code.links]
+    if None in links:
+        raise Uncacheable("it links code that was chosen while it compiled")
     header = {
+        "links": links,
         "name": code.name,
         "written": sorted(code.written),
         "raises": [
@@ -130,8 +134,9 @@ def _decode(payload: bytes, key: Fingerprint) -> Binary | None:
             RaiseSite(_decode_class(kind, key), _decode_arg(args), Location(*place))
             for kind, args, place in header["raises"]
         )
+        links = tuple(map(key.numbered, header["links"]))
         launch = header["cooperative"], header["extra_shared"]
-        return Binary(image, header["name"], frozenset(header["written"]), raises, *launch)
+        return Binary(image, header["name"], frozenset(header["written"]), raises, *launch, (), links)
     except (ValueError, TypeError, LookupError):
         return None
 

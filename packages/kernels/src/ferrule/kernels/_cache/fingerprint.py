@@ -18,6 +18,7 @@ import numpy as np
 
 from ferrule import types
 from ferrule.kernels._job import Jitted
+from ferrule.kernels._language.base import is_cffi
 from ferrule.kernels._runtime import functions
 
 _MOST_STEPS = 200_000
@@ -72,6 +73,14 @@ class Fingerprint:
                 self._visit(self._queue.popleft())
             self._read_attributes()
         self.digest = self._hash.hexdigest()
+
+    def number_of(self, value: Any) -> int | None:
+        """Returns a number for an object that was met, the same wherever the digest is."""
+        return self._seen[id(value)][0] if id(value) in self._seen else None
+
+    def numbered(self, number: int) -> Any:
+        """The inverse of `number_of`."""
+        return list(self._seen.values())[number][1]
 
     def _write(self, tag: str, data: bytes = b"", *children: Any) -> None:
         self._hash.update(f"{tag} {len(data)} {len(children)}:".encode(errors="backslashreplace"))
@@ -225,6 +234,8 @@ def _added(module: python.ModuleType, name: str) -> Any:
 def _parts(value: Any) -> tuple[Any, ...] | None:
     """Returns all the state of an object of Python's, NumPy's or Numba's, if it is one."""
     kind = type(value)
+    if is_cffi(value):
+        return ()
     if isinstance(value, enum.Enum):
         return value.name, value.value
     if isinstance(value, tuple | list):

@@ -108,3 +108,8 @@ def annotate_kernels(program: Program) -> None:
     for function, notes in program.kernels:
         for key, number in notes.items():
             module.add_named_metadata("nvvm.annotations", [function, key, I32(number)])
+    if program.kernels:  # LTO drops a kernel that is not listed, and says nothing.
+        listed = [function.bitcast(BYTES) for function, _ in program.kernels]
+        used = ir.GlobalVariable(module, ir.ArrayType(BYTES, len(listed)), "llvm.used")
+        used.linkage, used.section = "appending", "llvm.metadata"
+        used.initializer = ir.Constant(used.value_type, listed)

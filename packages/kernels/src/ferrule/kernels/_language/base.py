@@ -61,3 +61,8 @@ def intrinsic(function: Callable[..., Any]) -> Intrinsic:
     made = Intrinsic(function.__name__)
     functools.update_wrapper(made, function)
     return made
+
+
+def is_cffi(value: object) -> bool:
+    """Tells whether this is cffi's `FFI`, which stands for `cuda.ffi` in a kernel."""
+    return type(value).__name__ == "FFI" and type(value).__module__ in ("cffi.api", "_cffi_backend")

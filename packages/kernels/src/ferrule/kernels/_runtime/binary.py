@@ -28,6 +28,8 @@ class Binary(NamedTuple):
     cooperative: bool
     extra_shared: int
     captured: tuple[Any, ...] = ()
+    #: The `LinkableCode` that is in it.
+    links: tuple[Any, ...] = ()
 
 
 def lower(job: CompileJob) -> Lowered:
@@ -46,15 +48,7 @@ def build(job: CompileJob, context: driver.Context) -> Binary:
     lowered = lower(job)
     image = _assemble(job, lowered, context) if native else lowered.ir.encode()
     facts = lowered.written, lowered.raises, lowered.cooperative, lowered.extra_shared
-    return Binary(image, lowered.name, *facts, lowered.captured)
-
-
-def link_inputs(job: CompileJob, lowered: Lowered) -> list[Input]:
-    """Returns all that is linked into a kernel, its own code first."""
-    from ferrule.kernels._toolchain import assemble, nvjitlink
-
-    ptx = assemble.device_ptx(lowered, job.cc, job.options)
-    return [nvjitlink.Input("ptx", ptx, lowered.name)]
+    return Binary(image, lowered.name, *facts, lowered.captured, lowered.links)
 
 
 def driver_version(context: driver.Context) -> tuple[int, int]:
@@ -64,7 +58,8 @@ def driver_version(context: driver.Context) -> tuple[int, int]:
 
 
 def _assemble(job: CompileJob, lowered: Lowered, context: driver.Context) -> bytes:
-    from ferrule.kernels._toolchain.assemble import assemble
+    from ferrule.kernels._linking import image
+    from ferrule.kernels._toolchain.assemble import assemble, linker_serves
 
     def link_in_driver(inputs: Sequence[Input]) -> bytes:
         linker = driver.Linker(job.options.max_registers, job.options.lineinfo or job.options.debug)
@@ -73,5 +68,14 @@ def _assemble(job: CompileJob, lowered: Lowered, context: driver.Context) -> byt
         with context:
             return linker.complete()
 
-    inputs = link_inputs(job, lowered)
-    return assemble(inputs, job.cc, job.options, driver_version(context), link_in_driver)
+    cuda = driver_version(context)
+    if linker_serves(cuda):
+        if linked := image.link_optimized(lowered, job.cc, job.options):
+            return linked[0]
+    elif image.needs_lto(lowered, job.options):
+        raise driver.CudaSupportError(
+            f"LTO needs an nvJitLink that this CUDA {cuda[0]} driver can use; pip install "
+            f"'ferrule-kernels[cu{cuda[0]}]', or link without lto=True and LTO-IR"
+        )
+    inputs = image.inputs(lowered, job.cc, job.options)
+    return assemble(inputs, job.cc, job.options, cuda, link_in_driver)

@@ -28,12 +28,14 @@ def jit(
     device: bool = False,
     inline: Literal["auto", "always", "never"] | bool = "auto",
     forceinline: bool = False,
+    link: Any = (),
     *,
     debug: bool | None = None,
     opt: bool | None = None,
     lineinfo: bool = False,
     fastmath: bool = False,
     cache: bool = True,
+    lto: bool | None = None,
     max_registers: int | None = None,
     launch_bounds: int | tuple[int, ...] | None = None,
     shared_memory_carveout: int | str | None = None,
@@ -50,11 +52,13 @@ def jit(
         inline: "always" or True copies a device function into its callers, and "never" keeps it
             out of line.
         forceinline: the same as `inline="always"`.
+        link: paths or `LinkableCode` that define the functions of `declare_device`.
         debug: checks asserts, indices and divisors, and raises at the launch itself.
         opt: False turns NVVM's optimiser off.
         lineinfo: lets profilers map machine code to Python lines.
         fastmath: allows approximate division and functions, and flushes subnormals to zero.
         cache: False keeps the kernel out of the disk cache.
+        lto: optimises while linking, which inlines CUDA C++. By default it does if it can.
         max_registers: the most registers that a thread may use.
         launch_bounds: the most threads a block; in a tuple, then the fewest blocks a
             multiprocessor and the most blocks a cluster.
@@ -77,6 +81,8 @@ def jit(
         max_registers=max_registers,
         launch_bounds=launch_bounds,
         float_literals=float_literals,
+        link=link,
+        lto=lto,
     )
     settings = Settings(bool(device), bool(cache), _carveout(shared_memory_carveout))
     extensions = list(extensions)

@@ -344,7 +344,9 @@ class Dispatcher(Jitted):
         """Returns the PTX of one signature, or a dict with that of each."""
         return self._each(signature, Kernel.inspect_asm)
 
-    inspect_lto_ptx = inspect_asm
+    def inspect_lto_ptx(self, signature: Any = None) -> Any:
+        """Like `inspect_asm`, after LTO has inlined the foreign code."""
+        return self._each(signature, Kernel.inspect_lto_ptx)
 
     def inspect_sass(self, signature: Any = None) -> Any:
         """Returns the machine code of one signature, or a dict with that of each."""

@@ -121,6 +121,10 @@ class Kernel:
                 loaded = Loaded(self._binary(variant, context), self.argument_types, context)
                 if self._settings.carveout is not None:
                     loaded.function.set_shared_memory_carveout(self._settings.carveout)
+                if loaded.code.links:
+                    from ferrule.kernels._linking.callbacks import set_up
+
+                    set_up(loaded.code.links, loaded.function.module, loaded.function)
                 alive[variant, context] = loaded
                 self._loaded, self._variant = alive, variant
             return alive[variant, context]
@@ -204,6 +208,13 @@ class Kernel:
 
         job, lowered = self._lower()
         return device_ptx(lowered, cc or job.cc, job.options).decode()
+
+    def inspect_lto_ptx(self, cc: tuple[int, int] | None = None) -> str:
+        """Returns the PTX after LTO has inlined the foreign code."""
+        from ferrule.kernels._linking.image import link
+
+        job, lowered = self._lower()
+        return link(lowered, cc or job.cc, job.options._replace(lto=True), ["-ptx"])[0].decode()
 
     def inspect_types(self, file: TextIO | None = None) -> None:
         """Prints the source with the types of its variables."""

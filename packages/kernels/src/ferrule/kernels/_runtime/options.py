@@ -33,6 +33,8 @@ def make_options(
     max_registers: int | None = None,
     launch_bounds: Any = None,
     float_literals: Any = "float64",
+    link: Any = (),
+    lto: bool | None = None,
 ) -> Options:
     """Returns the options, with Numba's environment variables for those that are None."""
     if debug is None:
@@ -55,7 +57,15 @@ def make_options(
         max_registers=int(max_registers) if max_registers else None,
         launch_bounds=_launch_bounds(launch_bounds),
         float_literals=float_literals,
+        link=_links(link) if link else (),
+        lto=None if lto is None else bool(lto),
     )
+
+
+def _links(given: Any) -> tuple[Any, ...]:
+    from ferrule.kernels._linking.code import as_links  # Few programs need it.
+
+    return as_links(given)
 
 
 def _launch_bounds(given: Any) -> tuple[int, ...]:

@@ -13,12 +13,14 @@ import importlib
 import io
 import marshal
 import pickle
+import pkgutil
 import sys
 from importlib.util import MAGIC_NUMBER
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from ferrule.kernels._job import Options
+from ferrule.kernels._language.base import is_cffi
 from ferrule.kernels._runtime import functions
 from ferrule.kernels._runtime.dispatcher import Dispatcher
 from ferrule.kernels._runtime.kernel import Settings
@@ -77,6 +79,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Dispatcher):
             return _reduce_dispatcher(value)
+        if is_cffi(value):
+            return pkgutil.resolve_name, ("ferrule.cuda:ffi",)
         if isinstance(value, _Excerpt):
             return _empty_module, (value.name,), value.attributes, None, None, _set_attributes
         if isinstance(value, ModuleType):

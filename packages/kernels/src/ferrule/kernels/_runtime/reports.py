@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 
 from ferrule import driver
 from ferrule.kernels._job import CompileJob, Lowered
-from ferrule.kernels._runtime import binary
-from ferrule.kernels._toolchain import assemble, find, nvjitlink
+from ferrule.kernels._linking import image
 from ferrule.types import Signature
 
 if TYPE_CHECKING:
@@ -20,11 +19,7 @@ if TYPE_CHECKING:
 
 
 def _link_verbosely(job: CompileJob, lowered: Lowered) -> tuple[bytes, str]:
-    find.load("nvJitLink")
-    version = nvjitlink.version() or (12, 0)
-    inputs = [assemble.readable_by(each, version) for each in binary.link_inputs(job, lowered)]
-    flags = [*assemble.link_flags(job.options), "-Xptxas=-v", "-verbose"]
-    return nvjitlink.link(inputs, job.cc, flags)
+    return image.link(lowered, job.cc, job.options, ["-Xptxas=-v", "-verbose"])
 
 
 def explain(kernel: Kernel) -> str:

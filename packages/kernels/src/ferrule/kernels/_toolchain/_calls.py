@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ def arch(cc: Target) -> str:
 
 def strings(items: Sequence[str]) -> Any:
     """Returns a C array of C strings."""
-    return (ctypes.c_char_p * len(items))(*(item.encode() for item in items))
+    return (ctypes.c_char_p * len(items))(*(os.fsencode(item) for item in items))
 
 
 def fetch(library: ctypes.CDLL, getter: str, handle: ctypes.c_void_p) -> bytes:

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 
 from ferrule.kernels._job import Lowered, Options
 from ferrule.kernels._toolchain import nvjitlink, nvvm
-from ferrule.kernels._toolchain._calls import UnknownTargetError
+from ferrule.kernels._toolchain._calls import Target, UnknownTargetError
 from ferrule.kernels._toolchain.nvjitlink import Input
 
 #: The oldest member of each family, whose PTX a driver translates for any later device.
 _FAMILIES = ((12, 0), (10, 0), (9, 0), (8, 0), (7, 5))
 
 
-def device_ptx(lowered: Lowered, cc: tuple[int, int], options: Options) -> bytes:
+def device_ptx(lowered: Lowered, cc: Target, options: Options) -> bytes:
     """Returns PTX that runs on a device, also on one that is newer than libNVVM."""
     errors = []
-    for target in (cc, *(family for family in _FAMILIES if family < cc)):
+    for target in (cc, *(family for family in _FAMILIES if family < cc[:2])):
         try:
             return nvvm.compile_ir(lowered.ir, target, options, libdevice=lowered.needs_libdevice)
         except UnknownTargetError as error:
@@ -53,6 +53,12 @@ def link_flags(options: Options) -> list[str]:
     return flags
 
 
+def linker_serves(driver: tuple[int, int]) -> bool:
+    """A driver loads the cubins of any minor version, but none of a later major one."""
+    linker = nvjitlink.version()
+    return linker is not None and linker[0] <= driver[0]
+
+
 def assemble(
     inputs: Sequence[Input],
     cc: tuple[int, int],
@@ -62,8 +68,7 @@ def assemble(
 ) -> bytes:
     """Links the inputs to a cubin, with nvJitLink if it can serve and else with the driver."""
     linker = nvjitlink.version()
-    # A driver loads the cubins of any minor version, but none of a later major one.
-    if linker is not None and linker[0] <= driver[0]:
+    if linker is not None and linker_serves(driver):
         try:
             readable = [readable_by(code, linker) for code in inputs]
             return nvjitlink.link(readable, cc, link_flags(options))[0]

@@ -30,7 +30,8 @@ _CURE = "pip install 'ferrule-kernels[cu13]' (or [cu12]), or set CUDA_HOME to a 
 used: set[str] = set()
 
 
-def _roots() -> Iterator[str]:
+def roots() -> Iterator[str]:
+    """Yields the folders that may hold a toolkit, or a part of one."""
     # A toolkit that is named is the only one, so that it can be chosen over wheels.
     if chosen := os.environ.get("FERRULE_TOOLKIT"):
         yield chosen
@@ -45,7 +46,7 @@ def _roots() -> Iterator[str]:
 @functools.cache
 def usual_path(name: str) -> str | None:
     """Returns the path of "nvvm", "nvJitLink" or "nvrtc", if it is in one of the usual places."""
-    for root in filter(os.path.isdir, _roots()):
+    for root in filter(os.path.isdir, roots()):
         for folder in _FOLDERS:
             for file in _FILES[name]:
                 if os.path.isfile(path := os.path.join(root, folder, file)):
@@ -68,7 +69,7 @@ def path(name: str) -> str | None:
 
 
 def _missing(what: str) -> CudaSupportError:
-    tried = ", ".join(dict.fromkeys(_roots()))
+    tried = ", ".join(dict.fromkeys(roots()))
     if os.environ.get("FERRULE_TOOLKIT"):
         return CudaSupportError(f"{what} is not in FERRULE_TOOLKIT={tried}; correct or unset it")
     return CudaSupportError(

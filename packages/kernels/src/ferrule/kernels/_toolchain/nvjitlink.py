@@ -19,6 +19,13 @@ from ferrule.kernels._toolchain._calls import (
 )
 
 _KINDS = {"cubin": 1, "ptx": 2, "ltoir": 3, "fatbin": 4, "object": 5, "library": 6}
+_ADVICE = {
+    "Undefined reference": (
+        'Pass the code that defines it in link=. CUDA C++ needs extern "C", and compiled code '
+        "needs nvcc -rdc=true and this GPU among its targets.\n"
+    ),
+    "newer version of nvJitLink": "LTO needs an nvidia-nvjitlink as new as NVVM and NVRTC.\n",
+}
 
 
 class Input(NamedTuple):
@@ -27,6 +34,15 @@ class Input(NamedTuple):
     kind: Literal["cubin", "ptx", "ltoir", "fatbin", "object", "library"]
     data: bytes
     name: str
+
+
+class LinkError(ToolError):
+    """nvJitLink refused its inputs."""
+
+    @property
+    def too_new(self) -> bool:
+        """Whether one of them is from a later CUDA than the linker."""
+        return "newer" in self.message
 
 
 @functools.cache
@@ -50,10 +66,11 @@ def link(inputs: Sequence[Input], cc: Target, flags: Sequence[str] = ()) -> tupl
         flags.append("-no-cache")  # Ferrule's own cache holds the result.
     handle = ctypes.c_void_p()
 
-    def check(status: int, kind: type[ToolError] = ToolError) -> None:
+    def check(status: int, kind: type[ToolError] = LinkError) -> None:
         if status:
             log = text(fetch(library, "nvJitLinkGetErrorLog", handle)) if handle else ""
-            raise kind(f"nvJitLink {' '.join(flags)} failed with status {status}\n{log}")
+            advice = "".join(text for sign, text in _ADVICE.items() if sign in log)
+            raise kind(f"nvJitLink {' '.join(flags)} failed with status {status}\n{log}{advice}")
 
     try:
         status = library.nvJitLinkCreate(ctypes.byref(handle), len(flags), strings(flags))

@@ -1,0 +1,1 @@
+"""Code in other languages that kernels call. Nothing here needs llvmlite."""

@@ -1,0 +1,93 @@
+"""Links a compiled function with the foreign code that it calls.
+
+LTO is tried also where there is none: nvJitLink compiles PTX as relocatable code, which takes
+more registers than the whole program that it makes of LTO-IR.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ferrule.driver import CudaSupportError
+from ferrule.kernels._job import Lowered, Options
+from ferrule.kernels._linking import prototypes
+from ferrule.kernels._linking.inputs import as_input, distinct
+from ferrule.kernels._toolchain import assemble, find, nvjitlink, nvvm
+from ferrule.kernels._toolchain._calls import Target, ToolError
+from ferrule.kernels._toolchain.nvjitlink import Input, LinkError
+
+#: The linker's output, and its notes.
+Linked = tuple[bytes, str]
+
+#: The targets for which the linker has refused NVVM's LTO-IR as too new for it.
+_too_new: set[Target] = set()
+
+
+def inputs(lowered: Lowered, cc: Target, options: Options, lto: bool = False) -> list[Input]:
+    """Returns all that is linked, the function's own code first."""
+    foreign = [as_input(code, cc, options, lto) for code in distinct(lowered.links)]
+    if lto:
+        own = nvvm.compile_ir(lowered.ir, cc, options, libdevice=lowered.needs_libdevice, lto=True)
+    else:
+        own = assemble.device_ptx(lowered, cc, options)
+    found = [Input("ltoir" if lto else "ptx", own, lowered.name), *foreign]
+    if foreign:
+        prototypes.check(found)
+    return found
+
+
+def needs_lto(lowered: Lowered, options: Options) -> bool:
+    """Tells whether only nvJitLink, with its optimiser, can link the function."""
+    return bool(options.lto) or any(code.kind == "ltoir" for code in lowered.links)
+
+
+def link(lowered: Lowered, cc: Target, options: Options, flags: Sequence[str] = ()) -> Linked:
+    """Returns a kernel as nvJitLink makes it, with these further flags."""
+    found = link_optimized(lowered, cc, options, flags)
+    return found or _link(inputs(lowered, cc, options), cc, options, flags)
+
+
+def relocatable(lowered: Lowered, cc: Target, options: Options) -> Linked:
+    """Returns a cubin that can be linked further. LTO would drop its uncalled functions."""
+    if any(code.kind == "ltoir" for code in lowered.links):
+        raise ValueError("a device function's cubin cannot hold LTO-IR; use compile_all")
+    return _link(inputs(lowered, cc, options), cc, options, ["-r"])
+
+
+def link_optimized(
+    lowered: Lowered, cc: Target, options: Options, flags: Sequence[str] = ()
+) -> Linked | None:
+    """Links with LTO. Returns None if that is not wanted, or was not asked for and fails."""
+    needed = needs_lto(lowered, options)
+    if needed and options.lto is False:
+        name = next(code.name for code in lowered.links if code.kind == "ltoir")
+        raise ValueError(f"{name} is LTO-IR, which cannot be linked with lto=False; drop that")
+    wanted = options.lto is None and options.opt and not options.debug
+    if not needed and (not wanted or cc in _too_new):
+        return None
+    _check_prototypes(lowered, cc, options)
+    try:
+        return _link(inputs(lowered, cc, options, lto=True), cc, options, ["-lto", *flags])
+    except (ToolError, CudaSupportError) as error:
+        if needed:
+            raise
+        if isinstance(error, LinkError) and error.too_new and not lowered.links:
+            _too_new.add(cc)
+        return None  # A fault in the code itself shows again without LTO.
+
+
+def _check_prototypes(lowered: Lowered, cc: Target, options: Options) -> None:
+    """They cannot be read in LTO-IR, so the sources are compiled to PTX as well."""
+    if sources := tuple(code for code in lowered.links if code.kind in ("cu", "ptx")):
+        with suppress(ToolError):
+            inputs(lowered._replace(links=sources), cc, options)
+
+
+def _link(parts: Sequence[Input], cc: Target, options: Options, flags: Sequence[str]) -> Linked:
+    find.load("nvJitLink")
+    version = nvjitlink.version()
+    if version is None:
+        raise CudaSupportError(f"{find.path('nvJitLink')} is too old; install CUDA 12.3 or later")
+    readable = [assemble.readable_by(each, version) for each in parts]
+    return nvjitlink.link(readable, cc, [*assemble.link_flags(options), *flags])
