@@ -232,4 +232,8 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
     def bounded(self, value: ir.Value, low: int, high: int) -> ir.Value:
         """Notes the bounds of a parameter or of what a call gave."""
         self.program.hints.bounds[value] = low, high
+        if isinstance(value, ir.CallInstr) and isinstance(value.callee, ir.Function):
+            # NVVM learns more from it once it has unrolled a loop.
+            limits = [casts.integer(value.type, each) for each in (low, high + 1)]
+            value.set_metadata("range", self.module.add_metadata(limits))
         return value

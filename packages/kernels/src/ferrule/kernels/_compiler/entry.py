@@ -13,9 +13,13 @@ from ferrule.kernels._compiler.inference import TypedFunction
 from ferrule.kernels._compiler.lowering import emit_body
 from ferrule.kernels._compiler.program import Program
 from ferrule.kernels._compiler.registry import Value
-from ferrule.kernels._compiler.values import BYTES, I8, I32, VOID, build, register_type
+from ferrule.kernels._compiler.values import BYTES, I8, I32, I64, VOID, build, register_type
+from ferrule.kernels._passes.cleanup import replace
+from ferrule.kernels._passes.intervals import fits
 from ferrule.kernels.errors import CompileError
 from ferrule.types import Type
+
+_BYTES = {"i8": 1, "i16": 2, "half": 2, "i32": 4, "float": 4, "i64": 8, "double": 8}
 
 
 class KernelEntry:
@@ -47,6 +51,8 @@ class KernelEntry:
         e.position_at_end(e.unwind)
         e.ret_void()
         mark_as_kernel(program, self.function)
+        if not program.cooperative:  # A cooperative launch passes each parameter by itself.
+            self.split_small_parameters()
 
     def receive(self, type_: Type, given: Iterator[ir.Value]) -> Value:
         if type_.members is not None and not isinstance(type_, types.Array):
@@ -70,12 +76,38 @@ class KernelEntry:
         self.fields += 1
         return value
 
+    def split_small_parameters(self) -> None:
+        """Declares each int64 that fits 32 bits as its two halves, which leaves the layout as is.
+
+        Given a `trunc`, NVVM would fold it with a later `sext` back into 64-bit shifts.
+        """
+        function, hints = self.function, self.e.program.hints
+        offsets = _abi.layout(self.e.program.job.args, raises=False).offsets
+        params, replacements, end = [], {}, 0
+        for param, offset in zip(function.args, offsets, strict=True):
+            if offset == end and param in hints.bounds and fits(hints.bounds[param], 32):
+                low, high = ir.Argument(function, I32), ir.Argument(function, I32)
+                params += low, high
+                hints.bounds[low] = hints.bounds[param]
+                if param in hints.factors:
+                    hints.factors[low] = hints.factors[param]
+                replacements[id(param)] = self.e.prologue.sext(low, I64)
+            else:
+                params.append(param)
+            is_pointer = isinstance(param.type, ir.PointerType)
+            end = offset + (8 if is_pointer else _BYTES[str(param.type)])
+        replace(function, replacements)
+        self._set_parameters(params)
+
     def add_error_record(self) -> None:
+        self.e.record.operands = [record := ir.Argument(self.function, BYTES)]
+        self._set_parameters([*self.function.args, record])
+
+    def _set_parameters(self, params: list[ir.Argument]) -> None:
         function = self.function
-        function.args += (ir.Argument(function, BYTES),)
-        function.ftype = ir.FunctionType(VOID, [arg.type for arg in function.args])
+        function.args = tuple(params)
+        function.ftype = ir.FunctionType(VOID, [param.type for param in params])
         function.type = function.ftype.as_pointer()
-        self.e.record.operands = [function.args[-1]]
 
 
 def parameter_type(scalar: Type) -> ir.Type:

@@ -84,10 +84,10 @@ class _Narrowing:
 
     def low(self, value: ir.Value, depth: int = 6) -> ir.Value:
         """Returns the low 32 bits of a 64-bit value."""
+        while id(value) not in self.lows and id(value) in self.replacements:
+            value = self.replacements[id(value)]
         if id(value) in self.lows:
             return self.lows[id(value)]
-        if id(value) in self.replacements:
-            return self.low(self.replacements[id(value)], depth)
         if isinstance(value, ir.Constant):
             return integer(I32, value.constant or 0)
         op = getattr(value, "opname", None)
