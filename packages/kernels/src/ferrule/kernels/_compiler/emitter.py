@@ -13,7 +13,7 @@ from ferrule import types
 from ferrule.kernels._compiler import casts, hints, reporting
 from ferrule.kernels._compiler.program import Program
 from ferrule.kernels._compiler.registry import Typed, Value
-from ferrule.kernels._compiler.values import I8, I32, I64, alignment_of, size_of, zero
+from ferrule.kernels._compiler.values import I8, I32, alignment_of, size_of, zero
 from ferrule.kernels._job import Options
 from ferrule.kernels.errors import Location
 from ferrule.types import Constant, Type

@@ -104,7 +104,7 @@ class Resolver:
                 mismatches.append(error)
                 continue
             given = arrange(sources, args)
-            found = rule.function(*(given if rule.constants else map(widen, given)))
+            found = _call_rule(rule, given if rule.constants else tuple(map(widen, given)))
             if isinstance(found, Impl):
                 return Resolved(found, sources)
             if found is not None:
@@ -135,6 +135,7 @@ class Resolver:
             options = options._replace(
                 fastmath=own.fastmath,
                 inline=own.inline,
+                link=own.link,
                 debug=own.debug or options.debug,
                 float_literals=min(own.float_literals, options.float_literals),
             )
@@ -201,9 +202,17 @@ def _unwrap(type_: Type) -> Type:
     return wide.members[0] if wide.members and is_int_enum(wide) else type_
 
 
+def _call_rule(rule: Rule, args: Sequence[Type]) -> Any:
+    """The arguments come in the order of `co_varnames`, where `*args` follows the keywords."""
+    code = rule.function.__code__
+    start, stop = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    keywords = dict(zip(code.co_varnames[start:stop], args[start:stop], strict=True))
+    return rule.function(*args[:start], *args[stop:], **keywords)
+
+
 def _bind_rule(rule: Rule, count: int, keywords: Sequence[str], first: int) -> list[Source]:
     function = rule.function
-    if count == function.__code__.co_argcount and not keywords:
+    if count == function.__code__.co_argcount and not keywords and not function.__kwdefaults__:
         return list(range(first, first + count))
     sources = _shift(bind(function.__code__, defaults_of(function), count, keywords), first)
     return [*sources[:-1], *sources[-1]] if sources and isinstance(sources[-1], tuple) else sources

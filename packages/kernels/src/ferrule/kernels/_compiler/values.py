@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from ferrule import types
 from ferrule.kernels._compiler.registry import Value
+from ferrule.kernels._language.vectors import Vector
 from ferrule.kernels.errors import TypingError
 from ferrule.types import Type
 
@@ -48,8 +49,8 @@ def memory_type(type_: Type) -> ir.Type:
 
 
 def alignment_of(type_: Type) -> int:
-    if isinstance(type_, types.Record):
-        return type_.dtype.alignment
+    if isinstance(type_, types.Record | Vector):
+        return type_.alignment
     if isinstance(type_, types.NestedArray):
         return alignment_of(type_.dtype)
     return max(map(alignment_of, type_.members)) if type_.members else size_of(type_)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ferrule.kernels._language.base import Namespace
+from ferrule.kernels._language.base import Namespace, intrinsic
 
 shared = Namespace("shared", "Memory that the threads of a block share.")
 local = Namespace("local", "Memory of one thread.")
@@ -22,3 +22,13 @@ def array(shape: Any, dtype: Any, alignment: int | None = None) -> Any:  # noqa:
 @const._intrinsic
 def array_like(ndarray: Any) -> Any:
     """Returns a read-only copy, made at compilation, of a global NumPy array."""
+
+
+@intrinsic
+def carray(ptr: Any, shape: Any, dtype: Any = None) -> Any:
+    """Returns the memory at a pointer as an array in C order. A void pointer needs a dtype."""
+
+
+@intrinsic
+def farray(ptr: Any, shape: Any, dtype: Any = None) -> Any:
+    """Returns the memory at a pointer as an array in Fortran order."""

@@ -5,9 +5,11 @@ A value is (address, shape, strides in bytes). Contiguous arrays have no strides
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 
+import numpy as np
 from llvmlite import ir
 
 from ferrule import types
@@ -15,9 +17,10 @@ from ferrule.kernels._compiler.casts import conversion
 from ferrule.kernels._compiler.emitter import Emitter
 from ferrule.kernels._compiler.hints import INDEX
 from ferrule.kernels._compiler.registry import Impl, Value, attribute, rule
-from ferrule.kernels._compiler.values import I64, register_type, size_of
+from ferrule.kernels._compiler.values import I1, I64, register_type, size_of
 from ferrule.kernels._rules.objects import known
-from ferrule.types import Array, Type, UniTuple, int64
+from ferrule.kernels.errors import TypingError
+from ferrule.types import Array, Tuple, Type, UniTuple, int64
 
 
 def make_array(
@@ -32,6 +35,13 @@ def make_array(
     return address, tuple(shape), tuple(strides) if type_.layout == "A" else ()
 
 
+def origin(pointer: ir.Value) -> ir.Value:
+    """Returns what a pointer was derived from, such as a parameter, an alloca or a variable."""
+    while getattr(pointer, "opname", None) in ("getelementptr", "bitcast", "addrspacecast"):
+        pointer = pointer.operands[0]
+    return pointer
+
+
 def size_of_array(e: Emitter, array: Value) -> ir.Value:
     return reduce(e.mul, array[1]) if array[1] else I64(1)
 
@@ -44,6 +54,32 @@ def strides_of(e: Emitter, type_: Array, array: Value) -> tuple[ir.Value, ...]:
     for extent in array[1][::way][:-1]:
         strides.append(e.mul(strides[-1], extent))
     return tuple(strides[: type_.ndim][::way])
+
+
+def is_contiguous(e: Emitter, type_: Array, array: Value, order: str) -> ir.Value:
+    if type_.layout == order or (type_.layout == "C" and type_.ndim < 2):
+        return I1(1)
+    found, wanted = I1(1), strides_of(e, type_.copy(layout=order), array)
+    for extent, *strides in zip(array[1], strides_of(e, type_, array), wanted, strict=True):
+        fits = e.or_(e.icmp_signed("==", *strides), e.icmp_signed("==", extent, I64(1)))
+        found = e.and_(found, fits)
+    return e.or_(found, e.icmp_signed("==", size_of_array(e, array), I64(0)))
+
+
+def shape_type(given: Type) -> Type:
+    """Returns what a `shape` argument is converted to: an int64, or a tuple of them."""
+    items = given.types if isinstance(given, Tuple) else (given,)
+    if not all(isinstance(item, types.Integer) for item in items):
+        raise TypingError(f"a shape is an integer or a tuple of integers, not {given}")
+    return UniTuple(int64, len(items)) if isinstance(given, Tuple) else int64
+
+
+@contextmanager
+def each_position(e: Emitter, type_: Array, shape: Sequence[ir.Value]) -> Iterator[list[ir.Value]]:
+    """Repeats what the block emits for each element, in the order of their memory."""
+    way = -1 if type_.layout == "F" else 1
+    with ExitStack() as loops:
+        yield [e.hint(INDEX, loops.enter_context(e.loop(n))) for n in shape[::way]][::way]
 
 
 def element_address(
@@ -120,3 +156,23 @@ def length(array: Type) -> Impl | None:
     if isinstance(array, Array) and array.ndim:
         return Impl(int64, (array,), lambda e, value: value[1][0])
     return None
+
+
+@rule(np.shape)
+def shape_of(a: Type) -> Impl | None:
+    return shape(a) if isinstance(a, Array) else None
+
+
+@rule(np.size)
+def count_of(a: Type) -> Impl | None:
+    return size(a) if isinstance(a, Array) else None
+
+
+@rule(np.ndim)
+def ndim_of(a: Type) -> Impl | None:
+    return ndim(a) if isinstance(a, Array) else None
+
+
+@rule(np.asarray)
+def as_array(a: Type) -> Impl | None:
+    return Impl(a, (a,), lambda e, value: value) if isinstance(a, Array) else None

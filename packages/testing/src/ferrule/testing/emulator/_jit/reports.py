@@ -1,5 +1,6 @@
 """Puts into words what went wrong in a kernel."""
 
+import ctypes
 import linecache
 from collections import defaultdict
 from typing import TYPE_CHECKING, NoReturn
@@ -9,7 +10,16 @@ from ferrule.driver.enums import Status
 from .._check_error import CheckError
 from .errors import KernelFault
 from .runtime import runtime
-from .runtime.layout import KNOWN_RANGES, SHARED_CAPACITY, Access, Request, State, Thread, Use
+from .runtime.layout import (
+    KNOWN_RANGES,
+    SHARED_CAPACITY,
+    Access,
+    Launch,
+    Request,
+    State,
+    Thread,
+    Use,
+)
 
 if TYPE_CHECKING:
     from .grid import Grid
@@ -162,6 +172,9 @@ class Reporter:
         for start, length in grid.program.variables.values():
             if start <= address < start + length:
                 found = start, length, True
+        workspace = ctypes.addressof(grid.launch) + Launch.workspace.offset
+        if workspace <= address < workspace + 8:
+            found = workspace, 8, True
         if found is None:
             self._fail("out-of-bounds", f"{what} {address:#x}, which is in no allocation")
         start, length, live = found

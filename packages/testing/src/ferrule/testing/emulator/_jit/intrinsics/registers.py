@@ -55,6 +55,13 @@ def _dynamic_shared_size(f: Body) -> str:
     return f.from_bits(f.field("Launch.dynamic_shared_size"), "i32")
 
 
+@intrinsic(_REGISTER + "envreg([12])")
+def _workspace(f: Body, number: str) -> str:
+    # The two halves of the address of the words that a grid's barrier counts in.
+    address = f.to_bits(f(f"field {f.field('Block.launch')}, Launch.workspace"), "ptr")
+    return f.from_bits(f(f"lshr i64 {address}, {32 if number == '1' else 0}"), "i32")
+
+
 def _nanoseconds(grid: "Grid", first: int, second: int) -> int:
     return time.monotonic_ns()
 

@@ -94,7 +94,7 @@ class Launch(ctypes.Structure):
         *_fields(
             "entry params",
             "ntid_x ntid_y ntid_z nctaid_x nctaid_y nctaid_z threads blocks next_block stack_size "
-            "stack_reserve shared_size dynamic_shared_size",
+            "stack_reserve shared_size dynamic_shared_size workspace",
         ),
         ("ranges", c_int64 * (2 * KNOWN_RANGES)),
     )
