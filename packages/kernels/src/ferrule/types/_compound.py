@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -106,13 +107,22 @@ class Field(NamedTuple):
 
 
 class Record(Type):
-    """An element of a structured NumPy dtype. A value refers to the element in memory."""
+    """An element of a structured NumPy dtype. A value refers to the element in memory.
+
+    A `misplaced` one may lie at any address, as in an unaligned array.
+    """
 
     @classmethod
-    def _key(cls, dtype: np.dtype[Any]) -> Hashable:
-        return dtype, dtype.alignment
+    def _normalize(
+        cls, dtype: np.dtype[Any], readonly: bool = False, misplaced: bool = False
+    ) -> tuple[Any, ...]:
+        return dtype, bool(readonly), bool(misplaced) and assumed_alignment(dtype) > 1
 
-    def _setup(self, dtype: np.dtype[Any]) -> None:
+    @classmethod
+    def _key(cls, dtype: np.dtype[Any], *flags: bool) -> Hashable:
+        return dtype, dtype.alignment, flags
+
+    def _setup(self, dtype: np.dtype[Any], readonly: bool, misplaced: bool) -> None:
         from ferrule.types._convert import from_dtype
 
         assert dtype.names is not None and dtype.fields is not None
@@ -122,7 +132,21 @@ class Record(Type):
             for name in dtype.names
         }
         fields = ", ".join(f"{name!r}: {t} at {at}" for name, (t, at) in self.fields.items())
-        self.name = f"Record({fields}; {self.size} bytes, aligned to {dtype.alignment})"
+        self.mutable, self.misplaced = not readonly, misplaced
+        self.alignment = 1 if misplaced else assumed_alignment(dtype)
+        notes = "readonly " * readonly + "unaligned " * misplaced
+        self.name = f"{notes}Record({fields}; {self.size} bytes, aligned to {dtype.alignment})"
+
+
+def assumed_alignment(dtype: np.dtype[Any]) -> int:
+    """Returns what the addresses in an aligned array are multiples of.
+
+    NumPy says 1 for a packed record, whose fields a GPU would then have to read byte by byte.
+    """
+    if dtype.fields is None:
+        return dtype.alignment
+    fields = [(assumed_alignment(field[0].base), field[1]) for field in dtype.fields.values()]
+    return max((math.gcd(own, at, dtype.itemsize) for own, at in fields), default=1)
 
 
 class Constant(Type):
@@ -141,7 +165,9 @@ class Constant(Type):
     @classmethod
     def _key(cls, value: Any, literal: bool) -> Hashable:
         # By repr, since 0.0 equals -0.0 and NaN does not equal itself.
-        by_value = isinstance(value, int | float | complex | str | bytes | np.generic | np.dtype)
+        by_value = isinstance(value, int | float | complex | str | bytes | np.dtype)
+        if isinstance(value, np.generic):  # Its repr may leave out digits.
+            return type(value), value.dtype, value.tobytes(), literal
         return type(value), repr(value) if by_value else id(value), literal
 
     def _setup(self, value: Any, literal: bool) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule.types import _scalars
 from ferrule.types._base import Type
-from ferrule.types._compound import Array, NestedArray, Optional, Record, Tuple
+from ferrule.types._compound import Array, NestedArray, Optional, Record, Tuple, assumed_alignment
 from ferrule.types._scalars import Boolean, CPointer, EnumMember, NPDatetime, NPTimedelta, Number
 
 _BY_NAME: dict[str, Type] = {
@@ -74,7 +74,8 @@ def array_type(
     """Returns the type of an array, with the tightest layout that its strides allow."""
     dtype = np.dtype(dtype)
     element = from_dtype(dtype)
-    aligned = address % dtype.alignment == 0
+    alignment = assumed_alignment(dtype)
+    aligned = address % alignment == 0
     if strides is None or 0 in shape:
         return Array(element, len(shape), "C", aligned=aligned)
     axes = list(zip(shape, strides, strict=True))
@@ -86,7 +87,7 @@ def array_type(
             expected *= extent
         else:
             return Array(element, len(shape), layout, aligned=aligned)
-    aligned &= all(stride % dtype.alignment == 0 for extent, stride in axes if extent != 1)
+    aligned &= all(stride % alignment == 0 for extent, stride in axes if extent != 1)
     return Array(element, len(shape), "A", aligned=aligned)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule import types
 from ferrule.kernels._arrays.geometry import Shape, is_contiguous
+from ferrule.types._compound import assumed_alignment
 
 DType = np.dtype[Any]
 
@@ -58,9 +59,9 @@ def layout_of(address: int, shape: Shape, strides: Shape, dtype: DType) -> tuple
     """Returns the tightest of the layouts "C", "F" and "A", and whether elements are aligned."""
     for layout in "CF":
         if is_contiguous(shape, strides, dtype.itemsize, layout):
-            return layout, address % dtype.alignment == 0 or 0 in shape
+            return layout, address % assumed_alignment(dtype) == 0 or 0 in shape
     steps = (stride for extent, stride in zip(shape, strides, strict=True) if extent > 1)
-    return "A", math.gcd(address, *steps) % dtype.alignment == 0
+    return "A", math.gcd(address, *steps) % assumed_alignment(dtype) == 0
 
 
 def array_type(address: int, shape: Shape, strides: Shape, dtype: DType) -> types.Array:

@@ -13,6 +13,7 @@ from ferrule.kernels._arrays.base import DeviceNDArrayBase
 from ferrule.kernels._arrays.dtypes import as_dtype
 from ferrule.kernels._arrays.indexing import select_field
 from ferrule.kernels._arrays.kind import Kind, intern
+from ferrule.types._compound import assumed_alignment
 
 
 class DeviceRecord(DeviceNDArrayBase):
@@ -25,7 +26,8 @@ class DeviceRecord(DeviceNDArrayBase):
         place(self, stream, gpu_data)
 
     def _prepare(self) -> Kind:
-        type_ = types.from_dtype(self.dtype)
+        misplaced = self._address % assumed_alignment(self.dtype)
+        type_ = types.Record(self.dtype, misplaced=misplaced)
         self._params = _abi.array_bytes(self._address, (), ())
         self._kind = intern(type_, True, self._readonly, self._borrowed, self._memory.context)
         return self._kind

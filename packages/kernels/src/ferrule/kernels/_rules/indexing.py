@@ -17,7 +17,7 @@ from ferrule.kernels._rules.bounds import position, slice_positions
 from ferrule.kernels._rules.numbers import is_integral
 from ferrule.kernels._rules.tuples import Slice
 from ferrule.kernels.errors import TypingError
-from ferrule.types import Array, Constant, CPointer, Integer, Tuple, Type, int64
+from ferrule.types import Array, Constant, CPointer, Integer, Record, Tuple, Type, int64
 
 _WHOLE = Slice(types.none, types.none, types.none)
 
@@ -94,17 +94,55 @@ def check_writable(array: Array) -> None:
         )
 
 
+def element_type(array: Array) -> Type:
+    """A record refers to its place in the array, and so is as writable and as aligned."""
+    if isinstance(array.dtype, Record):
+        return Record(array.dtype.dtype, not array.mutable, not array.aligned)
+    return array.dtype
+
+
+def stored_type(array: Array, value: Type) -> Type:
+    """Returns what a value is converted to on its way into an element."""
+    dtype, wide = array.dtype, widen(value)
+    if isinstance(dtype, Record) and isinstance(wide, Record) and dtype.dtype == wide.dtype:
+        return wide
+    if cost(value, dtype) is None:
+        raise TypingError(f"{wide} cannot be stored in {array}; convert it to {dtype}")
+    return dtype
+
+
+def read_element(e: Emitter, array: Array, address: ir.Value) -> Value:
+    return e.load_item(array.dtype, address, array.aligned)
+
+
+def write_element(e: Emitter, array: Array, address: ir.Value, given: Typed) -> None:
+    stored = stored_type(array, given.type)
+    e.store_item(stored, e.convert(given.value, given.type, stored), address, array.aligned)
+
+
+def _refuse_key(array: Type, key: Type) -> None:
+    """Says why an array has no `Subscript` for a key, unless another rule may know the key."""
+    items = key.types if isinstance(key, Tuple) else (key,)
+    for item in items if isinstance(array, Array) else ():
+        if isinstance(item, types.Float):
+            raise TypingError(f"an index must be an integer, not {item}; use // or int()")
+        if item is types.boolean:
+            raise TypingError("a bool is no index, since NumPy takes it for a mask; use int()")
+        if isinstance(item, Array):
+            raise TypingError("in a kernel, an array cannot be an index; loop over its elements")
+
+
 @rule(operator.getitem)
 def get_item(array: Type, key: Type) -> Impl | None:
     if (subscript := Subscript.of(array, key)) is None:
-        if isinstance(array, Array) and isinstance(key, types.Float):
-            raise TypingError(f"an index must be an integer, not {key}; use // or int()")
+        _refuse_key(array, key)
         return None
     if subscript.view:
         return Impl(subscript.view, (array, key), subscript.locate)
-    dtype, aligned = subscript.array.dtype, subscript.array.aligned
     return Impl(
-        dtype, (array, key), lambda e, a, k: e.load_item(dtype, subscript.locate(e, a, k), aligned)
+        element_type(subscript.array),
+        (array, key),
+        lambda e, a, k: read_element(e, subscript.array, subscript.locate(e, a, k)),
     )
 
 
@@ -112,16 +150,15 @@ def get_item(array: Type, key: Type) -> Impl | None:
 def set_item(array: Type, key: Type, value: Type) -> Impl | None:
     array, key = widen(array), widen(key)
     if (subscript := Subscript.of(array, key)) is None or subscript.view:
+        _refuse_key(array, key)
         return None
     check_writable(subscript.array)
-    dtype, aligned = subscript.array.dtype, subscript.array.aligned
-    if cost(value, dtype) is None:
-        raise TypingError(f"{widen(value)} cannot be stored in {array}; convert it to {dtype}")
+    stored = stored_type(subscript.array, value)
 
     def emit(e: Emitter, a: Value, k: Value, x: Value) -> None:
-        e.store_item(dtype, x, subscript.locate(e, a, k), aligned)
+        write_element(e, subscript.array, subscript.locate(e, a, k), Typed(stored, x))
 
-    return Impl(types.none, (array, key, dtype), emit)
+    return Impl(types.none, (array, key, stored), emit)
 
 
 @rule(operator.getitem)

@@ -28,6 +28,7 @@ from ferrule.kernels._runtime import packing, streams
 from ferrule.kernels._runtime.arguments import Argument, Arguments
 from ferrule.kernels._runtime.kernel import Kernel, Loaded, Variant
 from ferrule.types import Type
+from ferrule.types._compound import assumed_alignment
 
 _MISSES = (
     *(AttributeError, NameError, TypeError, ValueError, OverflowError, RuntimeError),
@@ -194,9 +195,9 @@ class Plan:
 
         if not library.byte_addressed:
             source.refuse(f"not {address} and {size}")
-        elif found.aligned and array.dtype.alignment > 1:
+        elif found.aligned and (alignment := assumed_alignment(array.dtype)) > 1:
             offsets = " | ".join([address, *steps * (found.layout == "A")])
-            source.refuse(f"({offsets}) & {array.dtype.alignment - 1}")
+            source.refuse(f"({offsets}) & {alignment - 1}")
 
         # A contiguous array's strides are below its size in bytes.
         by_size = found.layout != "A" and found.ndim > 1

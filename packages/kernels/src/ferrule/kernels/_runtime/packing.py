@@ -72,7 +72,7 @@ def _cost(wanted: Type, argument: Argument) -> float:
 
 def _same_element(wanted: Type, found: Type) -> bool:
     if isinstance(wanted, types.Record) and isinstance(found, types.Record):
-        return wanted.dtype == found.dtype and wanted.dtype.alignment <= found.dtype.alignment
+        return wanted.dtype == found.dtype and wanted.alignment <= found.alignment
     return wanted is found
 
 
@@ -109,12 +109,14 @@ def scalars(wanted: Type, value: Any, label: str = "") -> tuple[Any, ...]:
     if wanted is types.boolean:
         return (bool(value),)
     limits = wanted if isinstance(wanted, types.Integer) else types.uint64
-    if not limits.minval <= int(value) <= limits.maxval:
+    span = 1 << limits.bitwidth
+    # The other signedness is let through, as in Numba: masks are written 0xFFFFFFFF or -1.
+    if not -span // 2 <= int(value) < span:
         raise OverflowError(
             f"argument {label} is {value}, and {wanted} holds {limits.minval} to {limits.maxval}; "
             "declare a wider type"
         )
-    return (int(value),)
+    return ((int(value) - limits.minval) % span + limits.minval,)
 
 
 def _float(wanted: Type, value: float) -> float:
