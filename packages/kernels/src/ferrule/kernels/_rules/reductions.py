@@ -1,0 +1,170 @@
+"""`sum`, `min` and the like, by which one thread goes through a whole array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ferrule import types
+from ferrule.kernels._compiler.constants import constant_dtype
+from ferrule.kernels._compiler.registry import Impl, method, rule
+from ferrule.kernels._compiler.values import zero
+from ferrule.kernels._rules.numbers import is_integral, is_unsigned
+from ferrule.kernels.errors import TypingError, UnsupportedError
+from ferrule.types import Array, Type
+
+#: Kernel code. Its parameters are those of the rule that answers with it.
+_Code = Callable[..., Any]
+
+
+def _check(name: str, array: Array, axis: Type, kinds: Any = types.Number | types.Boolean) -> None:
+    if axis is not types.none:
+        raise UnsupportedError(
+            f"in a kernel, {name}() takes no axis; call it on each row or column in a loop"
+        )
+    if not isinstance(array.dtype, kinds):
+        raise TypingError(f"{name}() does not work with elements of type {array.dtype}")
+
+
+def _total_type(array: Array, dtype: Type) -> Type:
+    if dtype is not types.none:
+        return constant_dtype(dtype)
+    if is_integral(array.dtype):
+        return types.uint64 if is_unsigned(array.dtype) else types.int64
+    return array.dtype
+
+
+def _zero(dtype: Type) -> Any:
+    """Stands for the zero of a type in kernel code."""
+
+
+@rule(_zero)
+def zero_of(dtype: Type) -> Impl:
+    return Impl(result := constant_dtype(dtype), (dtype,), lambda e, _: zero(result))
+
+
+@cache
+def _sum(total_type: Any, by_columns: bool) -> _Code:
+    is_time = isinstance(total_type, types.NPTimedelta)
+
+    def sum_(array: Any, axis: Any, dtype: Any) -> Any:
+        total = _zero(total_type)
+        for item in (array.T if by_columns else array).flat:
+            total = total + item if is_time else total_type(total + total_type(item))
+        return total
+
+    return sum_
+
+
+@cache
+def _product(total_type: Any, by_columns: bool) -> _Code:
+    def prod(array: Any, axis: Any, dtype: Any) -> Any:
+        total = total_type(1)
+        for item in (array.T if by_columns else array).flat:
+            total = total_type(total * total_type(item))
+        return total
+
+    return prod
+
+
+@rule(np.sum)
+@method(Array, "sum")
+def total(a: Type, axis: Any = None, dtype: Any = None) -> _Code | None:
+    if not isinstance(a, Array):
+        return None
+    _check("sum", a, axis, types.Number | types.Boolean | types.NPTimedelta)
+    return _sum(_total_type(a, dtype), a.layout == "F")
+
+
+@rule(np.prod)
+@method(Array, "prod")
+def product(a: Type, axis: Any = None, dtype: Any = None) -> _Code | None:
+    if not isinstance(a, Array):
+        return None
+    _check("prod", a, axis)
+    return _product(_total_type(a, dtype), a.layout == "F")
+
+
+def _mean(array: Any, _: Any) -> Any:
+    return array.sum() / array.size
+
+
+def _mean_of_integers(array: Any, _: Any) -> Any:
+    return array.sum(dtype=np.float64) / array.size
+
+
+@rule(np.mean)
+@method(Array, "mean")
+def mean(a: Type, axis: Any = None) -> _Code | None:
+    if not isinstance(a, Array):
+        return None
+    _check("mean", a, axis)
+    return _mean_of_integers if is_integral(a.dtype) else _mean
+
+
+def _var(array: Any, _: Any) -> Any:
+    middle, total = array.mean(), 0.0
+    for item in array.flat:
+        away = item - middle
+        total += away.real * away.real + away.imag * away.imag
+    return total / array.size
+
+
+def _std(array: Any, _: Any) -> Any:
+    return math.sqrt(array.var())
+
+
+def _any(array: Any, _: Any) -> Any:
+    for item in array.flat:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def _all(array: Any, _: Any) -> Any:
+    for item in array.flat:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def _extreme(name: str) -> _Code:
+    """The first NaN wins, as in NumPy."""
+    greatest, wants_position = name.endswith("max"), name.startswith("arg")
+    message = f"{name}() needs at least one element, but the array is empty"
+
+    def extreme(array: Any, _: Any) -> Any:
+        if array.size == 0:
+            raise ValueError(message)
+        best, found = array.flat[0], 0
+        for position, item in enumerate(array.flat):
+            if item != item:
+                return position if wants_position else item
+            if item > best if greatest else item < best:
+                best, found = item, position
+        return found if wants_position else best
+
+    return extreme
+
+
+def _register(name: str, code: _Code, kinds: Any, *aliases: Any) -> None:
+    @rule(getattr(np, name), *aliases)
+    @method(Array, name)
+    def reduction(a: Type, axis: Any = None) -> _Code | None:
+        if not isinstance(a, Array):
+            return None
+        _check(name, a, axis, kinds)
+        return code
+
+
+_ORDERED = types.Integer | types.Float | types.Boolean | types.NPDatetime | types.NPTimedelta
+for _name, _code in {"var": _var, "std": _std, "any": _any, "all": _all}.items():
+    _register(_name, _code, types.Number | types.Boolean)
+_register("min", _extreme("min"), _ORDERED, np.amin)
+_register("max", _extreme("max"), _ORDERED, np.amax)
+_register("argmin", _extreme("argmin"), _ORDERED)
+_register("argmax", _extreme("argmax"), _ORDERED)
