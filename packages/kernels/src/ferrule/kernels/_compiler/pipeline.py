@@ -12,6 +12,7 @@ from ferrule.kernels._compiler.constants import constant_type, widen
 from ferrule.kernels._compiler.entry import KernelEntry, annotate_kernels
 from ferrule.kernels._compiler.export import export
 from ferrule.kernels._compiler.inference import TypedFunction
+from ferrule.kernels._compiler.limits import room_to_recurse
 from ferrule.kernels._compiler.program import Program
 from ferrule.kernels._compiler.reporting import REPORT
 from ferrule.kernels._compiler.specialization import Specializations, check_result
@@ -24,7 +25,11 @@ _VARARGS = 0x04
 
 def lower(job: CompileJob) -> Lowered:
     try:
-        return _lower(job)
+        with room_to_recurse():
+            return _lower(job)
+    except CompileError as error:
+        # The message points into the kernel, and the compiler's own frames would bury it.
+        raise error.with_traceback(None) from error.__cause__
     except RecursionError:
         code = job.function.__code__
         raise CompileError(
@@ -46,6 +51,7 @@ def _lower(job: CompileJob) -> Lowered:
     called = _passes.run(program.module, program.hints)
     raises = any(each.startswith(REPORT) for each in called)
     written = _passes.written_parameters(program.module)
+    _passes.heap.manage(program.module)
     if kernel and raises:
         kernel.add_error_record()
     annotate_kernels(program)
@@ -59,7 +65,7 @@ def _lower(job: CompileJob) -> Lowered:
         needs_libdevice=any(each.startswith("__nv_") for each in called),
         cooperative=program.cooperative,
         extra_shared=program.extra_shared,
-        links=tuple(program.links),
+        links=tuple(dict.fromkeys(program.links)),
         captured=tuple(program.captured),
         widened=tuple(program.widened),
         annotate=partial(_annotate, typed),

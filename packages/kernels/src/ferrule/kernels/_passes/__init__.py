@@ -9,12 +9,12 @@ from __future__ import annotations
 from llvmlite import ir
 
 from ferrule.kernels._compiler.hints import Hints
-from ferrule.kernels._passes import cleanup
+from ferrule.kernels._passes import cleanup, heap
 from ferrule.kernels._passes.effects import written_parameters
 from ferrule.kernels._passes.narrowing import narrow
 from ferrule.kernels._passes.ranges import Ranges
 
-__all__ = ["run", "written_parameters"]
+__all__ = ["heap", "run", "written_parameters"]
 
 
 def run(module: ir.Module, hints: Hints) -> set[str]:
