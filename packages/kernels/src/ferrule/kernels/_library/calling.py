@@ -20,7 +20,7 @@ from ferrule.kernels._arrays.geometry import span, without_repeats
 from ferrule.kernels._library import choice, shapes
 from ferrule.kernels._library.loop import Loop
 from ferrule.kernels._library.plan import Plan, make_plan, needs_c_order
-from ferrule.types import Array, Signature
+from ferrule.types import Array, Signature, Type
 
 _MOST_PLANS = 512
 _SCALARS = (int, float, complex, np.number, np.bool_, np.datetime64)
@@ -48,8 +48,34 @@ class Caller:
         self._function, self._signatures, self._cores = function, signatures, cores
         self._jit_options, self._writable = options, writable
         self._loops = [Loop(function, each, self._returns, options) for each in signatures]
+        self._lazy: dict[tuple[Type | None, ...], Loop] = {}
         self._lock = threading.RLock()
         self._entries: dict[tuple[Any, ...], tuple[Plan, _Casts]] = {}
+
+    def __call__(self, *args: Any, out: Any = None, stream: StreamLike = 0) -> Any:
+        """Applies the function along the broadcast arguments, and returns the output or a tuple.
+
+        Outputs that it makes are device arrays if any argument is one, and else NumPy arrays.
+
+        Args:
+            args: scalars and host or device arrays. All the outputs may follow them.
+            out: a host or device array for the output; or a tuple, with None for any to be made.
+            stream: where the work runs. It becomes a new device array's own stream.
+        """
+        nin, nout = self.nin, self.nout
+        if len(args) == nin:
+            outputs = (None,) * nout if out is None else out if type(out) is tuple else (out,)
+            if len(outputs) != nout:
+                raise ValueError(f"out must be a tuple of {nout} arrays, not {len(outputs)}")
+            return self._call(args + outputs, stream)
+        if len(args) != nin + nout:
+            raise TypeError(
+                f"{self._function.__name__} accepts {nin} positional arguments, or {nin + nout} "
+                f"with its outputs, not {len(args)}"
+            )
+        if out is not None:
+            raise ValueError("cannot specify argument 'out' as both positional and keyword")
+        return self._call(args, stream)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._function.__qualname__}>"
@@ -153,23 +179,31 @@ class Caller:
         return loops[choice.choose(self._function.__name__, candidates, inputs)]
 
     def _lazy_loop(self, inputs: list[DType], outputs: list[Any]) -> Loop:
-        if not self._returns and any(dtype is None for dtype in outputs):
-            raise TypeError(
-                f"{self._function.__name__} has no signatures that give its outputs a dtype; "
-                "pass the outputs"
-            )
-        dtypes = inputs if self._returns else inputs + outputs
+        name = self._function.__name__
+        if not self._returns:
+            if any(dtype is None for dtype in outputs):
+                raise TypeError(f"{name} has no signatures to give a dtype; pass the outputs")
+            return self._typed((*inputs, *outputs), None)
+        loop, out = self._typed(tuple(inputs), None), outputs[0]
+        if out is None or out == loop.dtypes[-1]:
+            return loop
+        # Integers widen in kernels, so without this `f(a, b, out=a)` would hardly ever work.
+        if choice.keeps_kind(choice.Given(loop.dtypes[-1], False, False, True), out):
+            return self._typed(tuple(inputs), types.from_dtype(out))
+        return loop
+
+    def _typed(self, dtypes: tuple[DType, ...], result: Type | None) -> Loop:
+        args = list(map(types.from_dtype, dtypes))
+        for number, core in enumerate(self._cores[: len(args)]):
+            if core or number >= self.nin or number in self._writable:
+                args[number] = Array(args[number], len(core) or 1, "A")
         with self._lock:
-            for loop in self._loops:
-                if list(loop.dtypes[: len(dtypes)]) == dtypes:
-                    return loop
-            args = list(map(types.from_dtype, dtypes))
-            for number, core in enumerate(self._cores[: len(args)]):
-                if core or number >= self.nin or number in self._writable:
-                    args[number] = Array(args[number], len(core) or 1, "A")
-            signature = Signature(None, tuple(args))
-            self._loops.append(Loop(self._function, signature, self._returns, self._jit_options))
-            return self._loops[-1]
+            if (loop := self._lazy.get(key := (result, *args))) is None:
+                signature = Signature(result, tuple(args))
+                loop = Loop(self._function, signature, self._returns, self._jit_options)
+                self._lazy[key] = loop
+                self._loops.append(loop)
+            return loop
 
     def _check_outputs(self, loop: Loop, operands: Sequence[Any]) -> None:
         for number, x in enumerate(operands[self.nin :], self.nin):

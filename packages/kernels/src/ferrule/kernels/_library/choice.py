@@ -32,7 +32,7 @@ def _rank(dtype: DType) -> int | None:
     return _RANKS["f"] if is_bfloat16(dtype) else _RANKS.get(dtype.kind)
 
 
-def _keeps_kind(given: Given, wanted: DType) -> bool:
+def keeps_kind(given: Given, wanted: DType) -> bool:
     """Tells whether a conversion drops neither a fraction nor an imaginary part."""
     source, target = _rank(given.dtype), _rank(wanted)
     if source is None or target is None:
@@ -49,11 +49,11 @@ def _scalar_widens(given: Given, wanted: DType) -> bool:
 
 
 def _scalar_converts(given: Given, wanted: DType) -> bool:
-    return _exact(given, wanted) or (given.is_scalar and _keeps_kind(given, wanted))
+    return _exact(given, wanted) or (given.is_scalar and keeps_kind(given, wanted))
 
 
 def _converts(given: Given, wanted: DType) -> bool:
-    return _scalar_converts(given, wanted) or (given.converts and _keeps_kind(given, wanted))
+    return _scalar_converts(given, wanted) or (given.converts and keeps_kind(given, wanted))
 
 
 def _narrows(given: Given, wanted: DType) -> bool:

@@ -84,4 +84,5 @@ def make_kernel(combine: Dispatcher, item: Type, options: dict[str, Any]) -> Dis
                     total = combine(total, totals[warp])
             out[cuda.blockIdx.x] = total
 
-    return cuda.jit(fold, launch_bounds=BLOCK, **options)
+    kernel: Dispatcher = cuda.jit(fold, launch_bounds=BLOCK, **options)
+    return kernel

@@ -101,12 +101,12 @@ def _read_ahead(operands: Sequence[Type]) -> list[str]:
     lines = ["i, step = cuda.grid(1), cuda.gridsize(1)", "if i >= n0: return"]
     lines += (f"x0_{k} = a{k}[i]" for k in arrays)
     lines += (
-        f"x{j}_{k} = a{k}[i + {j} * step] if i + {j} * step < n0 else x0_{k}"
+        f"x{j}_{k} = a{k}[i + {j} * step if i + {j} * step < n0 else i]"
         for j in range(1, READ_AHEAD)
         for k in arrays
     )
     args = ", ".join(f"x0_{k}" if k in arrays else f"a{k}" for k in inputs)
-    lines += ["while i < n0:", f"    a{last}[i] = function({args})", "    i += step"]
+    lines += ["for at in range(i, n0, step):", f"    a{last}[at] = function({args})"]
     lines += (f"    x{j - 1}_{k} = x{j}_{k}" for j in range(1, READ_AHEAD) for k in arrays)
     return lines
 

@@ -53,20 +53,6 @@ class UFunc(Caller, Jitted):
         self.py_func, self._declared = function, tuple(signatures)
         self._options = cuda.jit(function, **options)._options
 
-    def __call__(self, *args: Any, out: Any = None, stream: StreamLike = 0) -> Any:
-        """Applies the function to each element of the broadcast arguments.
-
-        The result is a device array if any argument is one, and else a NumPy array.
-
-        Args:
-            args: scalars and host or device arrays. `out` may follow them.
-            out: a host or device array that takes the result, and is returned.
-            stream: where the work runs. It becomes a new device array's own stream.
-        """
-        if len(args) == self.nin and type(out) is not tuple:
-            return self._call((*args, out), stream)
-        return self._call(_operands(self, args, out), stream)
-
     def reduce(self, arg: Any, stream: StreamLike = 0) -> Any:
         """Folds an array with one axis into a NumPy scalar. The function has to be associative."""
         if self.nin != 2:
@@ -126,19 +112,6 @@ class GUFunc(Caller):
         super().__init__(function, signatures, cores, len(inputs), options, writable)
         self.signature = layout
 
-    def __call__(self, *args: Any, out: Any = None, stream: StreamLike = 0) -> Any:
-        """Calls the function once for each position along the broadcast outer axes.
-
-        It returns the output, or a tuple of them. Those that it makes are device arrays if any
-        argument is one, and else NumPy arrays.
-
-        Args:
-            args: scalars and host or device arrays. All the outputs may follow them.
-            out: the output, or a tuple of them with None for any that the call is to make.
-            stream: where the work runs. It becomes a new device array's own stream.
-        """
-        return self._call(_operands(self, args, out), stream)
-
     def __reduce__(self) -> tuple[Any, ...]:
         options = {**self._jit_options, "writable_args": tuple(self._writable)}
         return _rebuild, (cuda.jit(self._function), (self._signatures, self.signature), options)
@@ -148,23 +121,6 @@ def _rebuild(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
     """Unpickles. The function travels as a kernel does, whose pickle has a version."""
     decorator: Any = vectorize if len(args) == 1 else guvectorize
     return decorator(*args, **options)(function.py_func)
-
-
-def _operands(ufunc: Caller, args: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
-    nin, nout = ufunc.nin, ufunc.nout
-    if len(args) == nin:
-        outputs = (None,) * nout if out is None else out if type(out) is tuple else (out,)
-        if len(outputs) != nout:
-            raise ValueError(f"out must be a tuple of {nout} arrays, not {len(outputs)}")
-        return args + outputs
-    if len(args) != nin + nout:
-        raise TypeError(
-            f"this {type(ufunc).__name__.lower()} accepts {nin} positional arguments, or "
-            f"{nin + nout} positional arguments with its outputs, not {len(args)}"
-        )
-    if out is not None:
-        raise ValueError("cannot specify argument 'out' as both positional and keyword")
-    return args
 
 
 def _check_count(function: FunctionType, signature: Signature, count: int) -> None:

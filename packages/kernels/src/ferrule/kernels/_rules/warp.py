@@ -47,7 +47,8 @@ def _shuffle(e: Emitter, mode: int, mask: ir.Value, value: Value, lane: ir.Value
 
 
 def _shuffled(mode: int, mask: Type, value: Type, lane: Type) -> Impl | None:
-    if not (is_integral(mask) and is_integral(lane) and isinstance(value, Scalar)):
+    movable = isinstance(value, Scalar | types.NPDatetime | types.NPTimedelta)
+    if not (is_integral(mask) and is_integral(lane) and movable):
         return None
     return Impl(value, (int32, value, int32), lambda e, *args: _shuffle(e, mode, *args))
 
