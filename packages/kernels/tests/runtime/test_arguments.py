@@ -127,8 +127,10 @@ def test_declared_types_convert_and_never_wrap():
         assert (ints[0], floats[0]) == (-(2**31), 7)
         kernel[1, 1](floats, 0, -1e300)
         assert floats[0] == -math.inf
-        with pytest.raises(OverflowError, match="'value' is 2147483648, and int32 holds"):
-            kernel[1, 1](ints, 0, 2**31)
+        kernel[1, 1](ints, 0, 0xFFFFFFFF)
+        assert ints[0] == -1
+        with pytest.raises(OverflowError, match="'value' is 4294967296, and int32 holds"):
+            kernel[1, 1](ints, 0, 2**32)
         with pytest.raises(TypeError, match="No matching definition"):
             kernel[1, 1](ints, 0, 1.5)
         with pytest.raises(TypeError, match=r"(?s)float64.*int32.*float32"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from ferrule.types._compound import Array
@@ -27,7 +27,7 @@ class Type:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         arguments = cls._normalize(*args, **kwargs)
-        key = (cls, cls._key(*arguments))
+        key: Any = (cls, cls._key(*arguments))
         with _interning:
             self: Self | None = _interned.get(key)
             if self is None:
@@ -85,11 +85,26 @@ def _is_type(value: object) -> bool:
     return isinstance(value, Type) or type(value).__module__.startswith("numba.")
 
 
-class Signature(NamedTuple):
+class Signature:
     """The types of a function's result and arguments. A result of None is inferred."""
 
-    return_type: Type | None
-    args: tuple[Type, ...]
+    # Not a tuple, since callers tell signatures from tuples of argument types by that.
+    __slots__ = ("args", "return_type")
+
+    def __init__(self, return_type: Type | None, args: tuple[Type, ...]) -> None:
+        self.return_type, self.args = return_type, args
+
+    def _cache_parts(self) -> tuple[Any, ...]:
+        return self.return_type, self.args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._cache_parts()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Signature) and self._cache_parts() == other._cache_parts()
+
+    def __hash__(self) -> int:
+        return hash(self._cache_parts())
 
     def __repr__(self) -> str:
         return f"{self.return_type or ''}({', '.join(map(str, self.args))})"
