@@ -10,12 +10,15 @@ from typing import Any
 from ferrule import types
 from ferrule.kernels._compiler.constants import constant_type
 from ferrule.kernels._compiler.registry import CALL, Impl, Typed, result_of, rule
+from ferrule.kernels._language.memory import local
 from ferrule.kernels._rules.numbers import Real, Scalar, arithmetic_type, is_integral
 from ferrule.kernels._rules.objects import delegate
-from ferrule.types import Constant, Float, Type, int64, uint64
+from ferrule.types import Constant, Float, Type, float64, int64, uint64
 
 Formula = Callable[..., Any]
 _Sequence = types.Tuple | types.Array
+#: Forty floats with all their digits in use span every exponent.
+_MOST_PARTS = 128
 
 
 def _magnitude(x: Any) -> Any:
@@ -178,6 +181,49 @@ def _product(items: Any, start: Any) -> Any:
 def product(iterable: Type, start: Any = True) -> Formula | None:
     # True is a one that widens no float.
     return _product if isinstance(iterable, _Sequence) else None
+
+
+def _exact_sum(items: Any) -> Any:
+    """Shewchuk's method: the total is kept as floats whose digits do not overlap."""
+    parts, count, special = local.array(_MOST_PARTS, float64), 0, 0.0
+    for item in items:
+        x, kept = float64(item), 0
+        if not math.isfinite(x):
+            special += x
+            continue
+        for i in range(count):
+            large, small = (x, parts[i]) if abs(x) >= abs(parts[i]) else (parts[i], x)
+            x = large + small
+            if lost := small - (x - large):
+                parts[kept] = lost
+                kept += 1
+        if math.isinf(x) or kept == _MOST_PARTS:
+            raise OverflowError("intermediate overflow in fsum")
+        parts[kept] = x
+        count = kept + 1
+    total = 0.0
+    for i in range(count - 1, -1, -1):
+        above, total = total, total + parts[i]
+        if lost := parts[i] - (total - above):
+            # What looked like a tie is decided by the next part.
+            if i and (lost < 0) == (parts[i - 1] < 0) and total + 2 * lost - total == 2 * lost:
+                total += 2 * lost
+            break
+    return special or total
+
+
+def _sum_of_products(p: Any, q: Any) -> Any:
+    if len(p) != len(q):
+        raise ValueError("the inputs of sumprod() are not the same length")
+    total = 0
+    for a, b in zip(p, q):  # noqa: B905
+        total += a * b
+    return total
+
+
+rule(math.fsum)(lambda seq: _exact_sum if isinstance(seq, _Sequence) else None)
+if hasattr(math, "sumprod"):
+    rule(math.sumprod)(lambda p, q: _sum_of_products if distance(p, q) else None)
 
 
 def _count_of(items: Any, wanted: Any) -> Any:

@@ -127,9 +127,11 @@ def _division(part: int | None) -> Callable[[Type, Type], Impl | None]:
             return None
         if part is None:
             pair = types.UniTuple(common, 2)
-            return Impl(pair, (common, common), lambda e, *v: floor_divmod(e, *v, common.signed))
+            return Impl(
+                pair, (common, common), lambda e, x, y: floor_divmod(e, x, y, common.signed)
+            )
         return Impl(
-            common, (common, common), lambda e, *v: floor_divmod(e, *v, common.signed)[part]
+            common, (common, common), lambda e, x, y: floor_divmod(e, x, y, common.signed)[part]
         )
 
     return division

@@ -41,7 +41,7 @@ def library_call(callee: Type, *args: Type) -> Impl | None:
     if function._family == "libdevice":
         emit = partial(_libdevice, name, direct, written)
     elif "_to_" in name or "_as_" in name:
-        emit = partial(_conversion, name, *params, *direct)
+        emit = partial(_conversion, name, params[0], direct[0])
     else:
         emit = partial(_half_function, name[1:], params[0])
     result = types.Tuple((*direct, *written)) if written else direct[0]

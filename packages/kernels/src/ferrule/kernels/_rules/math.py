@@ -101,7 +101,7 @@ def _binary(name: str, precision: Callable[..., Type | None]) -> Callable[..., I
 
     def binary(x: Type, y: Type) -> Impl | None:
         work = precision(x, y)
-        return work and Impl(work, (work, work), lambda e, a, b: call(e, name, a, b))
+        return Impl(work, (work, work), lambda e, a, b: call(e, name, a, b)) if work else None
 
     return binary
 
@@ -130,7 +130,7 @@ def logarithm_to_base(x: Type, base: Type) -> Impl | None:
         return divide(e, *(function_of(e, "log", value) for value in values))
 
     work = _precision(x, base)
-    return work and Impl(work, (work, work), emit)
+    return Impl(work, (work, work), emit) if work else None
 
 
 @rule(math.pow)
@@ -152,7 +152,7 @@ def frexp(x: Type) -> Impl | None:
         return libdevice_function(e, "frexp", value, exponent), e.load(exponent)
 
     work = float_type(x)
-    return work and Impl(types.Tuple((work, int32)), (work,), emit)
+    return Impl(types.Tuple((work, int32)), (work,), emit) if work else None
 
 
 @rule(math.ldexp)
@@ -185,10 +185,16 @@ def modf(x: Type) -> Impl | None:
 @rule(numbers.cbrt)
 def cbrt(x: Type) -> Impl | None:
     work = float_type(x)
-    return work and Impl(work, (work,), lambda e, value: libdevice_function(e, "cbrt", value))
+    return (
+        Impl(work, (work,), lambda e, value: libdevice_function(e, "cbrt", value)) if work else None
+    )
 
 
 @rule(numbers.fma, *([math.fma] if hasattr(math, "fma") else []))
 def fma(a: Type, b: Type, c: Type) -> Impl | None:
     work = float_type(a, b, c)
-    return work and Impl(work, (work,) * 3, lambda e, *values: llvm_function(e, "fma", *values))
+    return (
+        Impl(work, (work,) * 3, lambda e, *values: llvm_function(e, "fma", *values))
+        if work
+        else None
+    )

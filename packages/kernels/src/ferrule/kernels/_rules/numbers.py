@@ -169,11 +169,14 @@ def cast(callee: Type, x: Type = 0) -> Impl | None:  # type: ignore[assignment]
 @attribute(types.Number, "real")
 @method(types.Number, "conjugate")
 @method(types.Number, "item")
+@attribute(Boolean, "real")
+@method(Boolean, "conjugate", "item")
 def real_part(x: Type) -> Impl | None:
     return Impl(x, (x,), same) if isinstance(x, Real) else None
 
 
 @attribute(types.Number, "imag")
+@attribute(Boolean, "imag")
 def imaginary_part(x: Type) -> Impl | None:
     return Impl(x, (x,), lambda e, _: zero(x)) if isinstance(x, Real) else None
 

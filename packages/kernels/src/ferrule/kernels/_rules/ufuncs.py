@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import types
+from ferrule.kernels._compiler.constants import constant_dtype, constant_integer, widen
 from ferrule.kernels._compiler.emitter import Emitter
 from ferrule.kernels._compiler.promotion import HALVES, cost
 from ferrule.kernels._compiler.registry import Impl, Typed, Value, result_of, rule
@@ -18,7 +19,7 @@ from ferrule.kernels._compiler.values import I64
 from ferrule.kernels._rules.arrays import element_address
 from ferrule.kernels._rules.indexing import check_writable
 from ferrule.kernels._rules.numbers import Real, Scalar
-from ferrule.kernels._rules.objects import delegate
+from ferrule.kernels._rules.objects import delegate, known
 from ferrule.kernels._rules.times import Time
 from ferrule.kernels._rules.ufunc_formulas import FORMULAS, Formulas
 from ferrule.kernels.errors import TypingError
@@ -142,6 +143,24 @@ rule(np.angle)(lambda z: _if_numbers(lambda x: np.arctan2(x.imag, x.real), z))
 rule(np.clip)(lambda a, a_min, a_max: _if_numbers(_clip, a, a_min, a_max))
 
 
-@rule(np.round, np.around)
+def _limits(table: Callable[[Any], Any]) -> Callable[[Type], Impl]:
+    def limits(dtype: Type) -> Impl:
+        kind = dtype if isinstance(dtype, Scalar) else constant_dtype(dtype)
+        try:
+            return known(table(types.as_dtype(kind)))
+        except (TypeError, ValueError) as error:
+            raise TypingError(str(error)) from None
+
+    return limits
+
+
+# Cached, since a constant's type follows the identity of its value.
+rule(np.finfo)(_limits(cache(np.finfo)))
+rule(np.iinfo)(_limits(cache(np.iinfo)))
+
+
+@rule(np.round, np.around, constants=True)
 def round_number(a: Type, decimals: Any = 0) -> Callable[..., Any] | None:
-    return _round if isinstance(a, Real) else None
+    if isinstance(widen(a), types.Float) and constant_integer(decimals) == 0:
+        return lambda x, _: type(x)(np.rint(x))
+    return _round if isinstance(widen(a), Real) else None

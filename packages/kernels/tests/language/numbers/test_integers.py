@@ -1,0 +1,86 @@
+import math
+
+import numpy as np
+import pytest
+
+INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+
+
+def samples(dtype):
+    info = np.iinfo(dtype)
+    values = {0, 1, 2, 3, 7, 100, -1, -2, -7, -100, info.min, info.min + 1, info.max, info.max // 3}
+    return np.array(sorted(v for v in values if info.min <= v <= info.max), dtype)
+
+
+@pytest.mark.parametrize(
+    "left, right",
+    [(t, t) for t in ("int8", "int32", "int64", "uint8", "uint32", "uint64")]
+    + [("uint32", "int32"), ("int64", "uint16")],
+)
+def test_operators_on_run_time_values(like_python, left, right):
+    expressions = """
+        x+y x-y x*y x//y x%y divmod(x,y)[0] divmod(x,y)[1] x&y x|y x^y -x ~x abs(x) x<y x>=y x==y
+        min(x,y) max(x,y) x<<(y&127) x>>(y&127) x**(y&63) x**3 x>>1 operator.inv(x)
+    """
+    if left != "uint64":  # Beside a signed number, it counts as an int64.
+        expressions += "x//4 x%8 x//3 x%-5 x//-1"
+    like_python(expressions.split(), x=samples(left)[:, None], y=samples(right))
+
+
+def test_signed_and_unsigned_compare_exactly(like_python):
+    x = np.array([0, 2**63 - 1, 2**63, 2**64 - 1], np.uint64)[:, None]
+    like_python("x<y x<=y x>y x>=y x==y x!=y y<x y>=x".split(), x=x, y=samples("int64"))
+
+
+def test_division_by_zero_and_negative_powers_give_zero(evaluate):
+    got = evaluate(["x // y", "x % y", "x ** (y - 2)"], x=np.array([5, 1, -1]), y=np.array(0))
+    assert [each.tolist() for each in got.values()] == [[0, 0, 0], [0, 0, 0], [0, 1, 1]]
+
+
+@pytest.mark.parametrize("source", [*INTEGERS, "float32", "float64", "bool"])
+def test_casts(evaluate, source):
+    whole = source in INTEGERS
+    x = samples(source) if whole else np.array([0, 0.5, 1.5, 2.9, 126.99]).astype(source)
+    targets = [*INTEGERS, "float16", "float32", "float64", "complex64", "bool_"]
+    got = evaluate([f"np.{each}(x)" for each in targets], x=x)
+    for target, found in zip(targets, got.values(), strict=True):
+        with np.errstate(over="ignore"):
+            np.testing.assert_array_equal(found, x.astype(getattr(np, target)), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_bits(evaluate, dtype):
+    x, width = samples(dtype), np.iinfo(dtype).bits
+    calls = [f"cuda.{name}(x)" for name in ("popc", "clz", "ffs", "brev")]
+    got = evaluate([*calls, "x.bit_count()", "x.bit_length()", "cuda.selp(x & 1, x, x >> 1)"], x=x)
+    reversed_width = 64 if dtype == "uint64" else 32
+    for value, *found in zip(x.tolist(), *got.values(), strict=True):
+        bits = value % 2**width
+        assert found[:6] == [
+            bits.bit_count(),
+            width - bits.bit_length(),
+            (bits & -bits).bit_length(),
+            int(f"{value % 2**reversed_width:0{reversed_width}b}"[::-1], 2),
+            value.bit_count(),
+            value.bit_length(),
+        ]
+        assert found[6] == (value if value & 1 else value >> 1)
+
+
+def test_number_theory(like_python):
+    x = np.array([0, 1, 12, -18, 35, 2**31 - 1, 3037000499**2 - 1, 3037000499**2, 2**63 - 1])
+    expressions = """
+        math.gcd(x,y) math.gcd(x,y,6) math.lcm(x,y) math.isqrt(abs(x)) pow(x,abs(y),2**61-1)
+        pow(x,5,y|1) math.comb(x%67,y%40) math.perm(x%20,y%9) math.factorial(x%21)
+        math.prod((x,y,3)) operator.countOf((x,y,12),12) operator.indexOf((x,y),y)
+        operator.call(max,x,y) operator.concat((x,),(y,))[1]
+    """
+    like_python(expressions.split(), x=x[:, None], y=x)
+
+
+def test_isqrt_of_the_largest_and_of_a_negative_number(evaluate):
+    assert evaluate(["math.isqrt(x)"], x=np.array([2**64 - 1], np.uint64))["math.isqrt(x)"] == (
+        math.isqrt(2**64 - 1)
+    )
+    with pytest.raises(ValueError, match="nonnegative"):
+        evaluate(["math.isqrt(x)"], x=np.array([-1]))
