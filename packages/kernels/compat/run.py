@@ -53,7 +53,8 @@ def main(arguments: list[str]) -> int:
         rest = [argument for argument in arguments if not named[argument]]
         tests = [test for test in named.values() if test] or files
         intrusions = root / "intrusions.txt"
-        paths = [HERE / "startup", root, *filter(None, [os.environ.get("PYTHONPATH")])]
+        inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        paths = [HERE / "startup", root, *map(os.path.abspath, filter(None, inherited))]
         environment = {
             "FERRULE_CACHE_DIR": str(root / "cache"),
             **os.environ,

@@ -21,7 +21,8 @@ def _family(value):
 
 
 def _strides(array):
-    return [step for size, step in zip(array.shape, array.strides, strict=True) if size > 1]
+    axes = zip(array.shape, array.strides, strict=True)
+    return [step for size, step in axes if size > 1 and array.size]
 
 
 class CUDATestCase(unittest.TestCase):

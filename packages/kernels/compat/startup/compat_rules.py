@@ -29,6 +29,9 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     emulated = driver.Device(0).code_format == "nvvm-ir"
     for item in items:
+        if emulated and hasattr(item.module, "FUTURE_TIMEOUT"):
+            # The IPC tests give a new process 4 s, which its imports alone take on a small machine.
+            item.module.FUTURE_TIMEOUT = 60
         if item.nodeid in _EXCLUDED and not config.getoption("--run-excluded"):
             reason = f"excluded: {_EXCLUDED[item.nodeid]['why']}"
         elif emulated and item.nodeid in _LISTS["needs_gpu"]:

@@ -148,6 +148,11 @@ class Driver:
 driver = Driver()
 
 
+def _raise_driver_not_found() -> None:
+    # Private in Numba too, but libraries call it to explain why their GPU functions are missing.
+    raise CudaSupportError(driver.initialization_error or "the CUDA driver was not found")
+
+
 def device_ctypes_pointer(obj: _Any) -> _driver.DevicePointer:
     """Returns the address of device memory, or null for None, as a `ctypes.c_void_p`."""
     return _driver.DevicePointer(0 if obj is None else device_pointer(obj))

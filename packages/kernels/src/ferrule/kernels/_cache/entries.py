@@ -18,6 +18,7 @@ from ferrule.driver import Context
 from ferrule.kernels._cache import store
 from ferrule.kernels._cache.fingerprint import Fingerprint, Uncacheable
 from ferrule.kernels._job import CompileJob, Message, RaiseSite
+from ferrule.kernels._numba.callees import adopt_overloads
 from ferrule.kernels._runtime.binary import Binary, build, driver_version
 from ferrule.kernels._runtime.kernel import Settings
 from ferrule.kernels._toolchain import find
@@ -50,6 +51,7 @@ def _tell(job: CompileJob, what: str) -> None:
 
 
 def _key(job: CompileJob, settings: Settings, context: Context) -> Fingerprint | None:
+    adopt_overloads()
     form = context.device.code_format
     tools = (driver_version(context), find.identity()) if form != "nvvm-ir" else None
     try:
@@ -136,7 +138,9 @@ def _decode(payload: bytes, key: Fingerprint) -> Binary | None:
         )
         links = tuple(map(key.numbered, header["links"]))
         launch = header["cooperative"], header["extra_shared"]
-        return Binary(image, header["name"], frozenset(header["written"]), raises, *launch, (), links)
+        return Binary(
+            image, header["name"], frozenset(header["written"]), raises, *launch, (), links
+        )
     except (ValueError, TypeError, LookupError):
         return None
 

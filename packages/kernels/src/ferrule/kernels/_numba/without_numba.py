@@ -29,7 +29,7 @@ def jit(signature_or_function: Any = None, *args: Any, **options: Any) -> Any:
     return decorate
 
 
-njit = register_jitable = jit
+njit = jit
 
 
 def _require_cuda(decorator: str, target: str) -> None:
