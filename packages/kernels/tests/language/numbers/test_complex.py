@@ -19,7 +19,9 @@ def test_arithmetic(like_python, dtype):
         complex(x.imag,y.real) complex(x.real) complex(x,y)
     """
     like_python(exact.split(), x=z[:, None], y=z)
-    like_python("abs(x) x/y 2/x x**y x**-2 x**0.5 2**x".split(), ulps=16, x=z[:, None], y=z + 0.25j)
+    like_python(
+        "abs(x) x/y 2j/x x**y x**-2 x**0.5 2**x".split(), ulps=16, x=z[:, None], y=z + 0.25j
+    )
 
 
 def test_division_does_not_overflow_and_by_zero_is_numpys(evaluate):
