@@ -70,3 +70,14 @@ def built(tmp_path_factory):
         return path
 
     return build
+
+
+@pytest.fixture
+def for_every_gpu(link_kernel):
+    """Checks that a launched kernel passes both of NVVM's parsers, and the linker."""
+
+    def check(kernel):
+        for cc in ((8, 0), (12, 0)):
+            assert link_kernel(kernel, kernel.signatures[0], cc=cc, lineinfo=cc[0] == 8)
+
+    return check

@@ -190,7 +190,8 @@ def test_an_edited_header_is_compiled_again_and_a_pickle_keeps_the_old_one(tmp_p
         'extern "C" __device__ int mix(int *r, int a, int) { *r = SCALE * a; return 0; }'
     )
     assert run(mixer(source)) == [0, 2, 4, 6]
-    assert run(again := mixer(source)) == [0, 2, 4, 6]
+    again = mixer(source)
+    assert run(again) == [0, 2, 4, 6]
     assert again.stats.cache_hits
     pickled = pickle.dumps(again)
     header.write_text("#define SCALE 3")

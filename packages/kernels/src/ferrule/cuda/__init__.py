@@ -70,6 +70,7 @@ _LAZY = {
     "ferrule.kernels._runtime.ptx": """
         compile compile_all compile_for_current_device compile_ptx compile_ptx_for_current_device
     """,
+    "ferrule.kernels._numba.callees": "literal_unroll",
     "ferrule.kernels._numba.install": "install_as_numba",
     "ferrule.kernels._library.reduction": "Reduce reduce",
     "ferrule.kernels._library.ufuncs": "guvectorize vectorize",
@@ -89,6 +90,7 @@ _MODULES = {
     "devicearray": "ferrule.cuda.cudadrv.devicearray",
     "devices": "ferrule.cuda.cudadrv.devices",
     "driver": "ferrule.cuda.cudadrv.driver",
+    "extending": "ferrule.cuda.extending",
     "fp16": "ferrule.cuda.fp16",
     "libdevice": "ferrule.cuda.libdevice",
     "random": "ferrule.cuda.random",

@@ -1,8 +1,17 @@
 """The types of values in kernels, under Numba's names."""
 
 from ferrule.types._base import Signature, Type
-from ferrule.types._compound import Array, Constant, NestedArray, Optional, Record, Tuple, UniTuple
+from ferrule.types._compound import Array, Constant, NestedArray, Optional, Record, Tuple
 from ferrule.types._convert import array_type, as_dtype, as_type, from_dtype, typeof
+from ferrule.types._families import (
+    BaseTuple,
+    BooleanLiteral,
+    IntegerLiteral,
+    Literal,
+    NumberClass,
+    StringLiteral,
+    UniTuple,
+)
 from ferrule.types._scalars import (
     Boolean,
     Complex,
@@ -70,21 +79,27 @@ from ferrule.types._signatures import as_signature
 
 __all__ = [
     "Array",
+    "BaseTuple",
     "Boolean",
+    "BooleanLiteral",
     "CPointer",
     "Complex",
     "Constant",
     "EnumMember",
     "Float",
     "Integer",
+    "IntegerLiteral",
+    "Literal",
     "NPDatetime",
     "NPTimedelta",
     "NestedArray",
     "NoneType",
     "Number",
+    "NumberClass",
     "Optional",
     "Record",
     "Signature",
+    "StringLiteral",
     "Tuple",
     "Type",
     "UniTuple",

@@ -45,11 +45,6 @@ class Tuple(Type):
         return iter(self.types)
 
 
-def UniTuple(dtype: Type, count: int) -> Tuple:
-    """Returns the type of a tuple of `count` items of one type."""
-    return Tuple((dtype,) * count)
-
-
 class Optional(Type):
     """A value of `type`, or None."""
 
@@ -80,8 +75,8 @@ class Array(Type):
         self.dtype, self.ndim, self.layout = dtype, ndim, layout
         self.mutable, self.aligned = not readonly, aligned
         # Contiguous arrays carry no strides, since these follow from the shape.
-        strides = UniTuple(int64, ndim if layout == "A" else 0)
-        self.members = (CPointer(dtype), UniTuple(int64, ndim), strides)
+        strides = Tuple([int64] * (ndim if layout == "A" else 0))
+        self.members = (CPointer(dtype), Tuple([int64] * ndim), strides)
         notes = "readonly " * readonly + "unaligned " * (not aligned)
         self.name = f"{notes}array({dtype}, {ndim}d, {layout})"
 
@@ -176,3 +171,18 @@ class Constant(Type):
             self.name = f"constant array({value.dtype}, {value.shape})"
         else:
             self.name = f"constant {getattr(value, '__name__', None) or repr(value)}"
+
+    @property
+    def literal_value(self) -> Any:
+        """The value, under Numba's name."""
+        return self.value
+
+    @property
+    def instance_type(self) -> Type | None:
+        """The type that the value names, as `np.float32` does, if it names one."""
+        from ferrule.types._convert import as_type
+
+        try:
+            return None if isinstance(self.value, str) else as_type(self.value)
+        except TypeError:
+            return None

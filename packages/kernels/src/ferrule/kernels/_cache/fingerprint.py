@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import types
+from ferrule.kernels._extending import overloads
 from ferrule.kernels._job import Jitted
 from ferrule.kernels._language.base import is_cffi
 from ferrule.kernels._runtime import functions
@@ -24,22 +25,25 @@ from ferrule.kernels._runtime import functions
 _MOST_STEPS = 200_000
 _MOST_ARRAY_BYTES = 2**28
 # Their versions are part of the key, or the compiler knows their contents by name alone.
-_KNOWN = frozenset({"ferrule", "numpy", "numba", "ml_dtypes"})
+_KNOWN = frozenset({"ferrule", "numpy", "numba", "ml_dtypes", "llvmlite"})
 _DATA = (int, float, complex, str, tuple, np.generic, np.ndarray)
 _PLAIN_BASES = (object, python.SimpleNamespace)
+_RECORDS = (tuple, enum.Enum)  # Python writes their methods.
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _ABSENT = object()
-
-_dependencies: list[tuple[Any, ...]] = []
 
 
 class Uncacheable(Exception):
     """Something that the kernel refers to has no safe fingerprint."""
 
 
-def depend_on(*parts: Any) -> None:
-    """Adds to every later key: for registries that change what a function means in a kernel."""
-    _dependencies.append(parts)
+def _overloads_of_libraries() -> list[overloads.Overload]:
+    """The walk meets a program's own functions, but not each operator or name of a library."""
+    return [
+        each
+        for each in overloads.every()
+        if not isinstance(each.key, python.FunctionType) or _is_known(each.key.__module__)
+    ]
 
 
 def _is_known(module: object) -> bool:
@@ -59,7 +63,9 @@ class Fingerprint:
     def __init__(self, *roots: Any) -> None:
         self.exceptions: list[type[BaseException]] = []
         self._hash = blake2b(digest_size=20)
-        self._queue = deque([*roots, *_dependencies])
+        self._queue = deque([*roots, *_overloads_of_libraries()])
+        #: Whether the compile runs a program's own Python, which can call any special method.
+        self._runs_python = False
         #: Each object's number, and the object, so that its id stays its own.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._names: dict[str, None] = {}
@@ -126,7 +132,10 @@ class Fingerprint:
     def _visit_object(self, value: Any) -> None:
         kind = type(value)
         if hasattr(kind, "_cache_parts"):
+            self._runs_python |= hasattr(kind, "_runs_on_the_host")
             self._write("parts", b"", kind, value._cache_parts())
+        elif is_cffi(value):
+            self._write("cffi")
         elif isinstance(value, Jitted):
             self._write("jitted", b"", value.py_func, value._options, value._declared)
         elif isinstance(value, types.Type):
@@ -167,6 +176,8 @@ class Fingerprint:
         self._names.update(dict.fromkeys(functions.names(code)))
         name = ascii((function.__name__, function.__qualname__)).encode()
         self._write("function", name, code, *defaults, read, functions.captured(function))
+        if own := overloads.of(function):
+            self._write("overloads", b"", *own)
         if function.__dict__:
             self._spaces.append([function, 0])
 
@@ -211,6 +222,11 @@ class Fingerprint:
         for number, entry in enumerate(self._spaces):
             space, tried = entry
             entry[1] = len(names)
+            if self._runs_python and isinstance(space, type) and not issubclass(space, _RECORDS):
+                special = (getattr(each, "__func__", each) for each in vars(space).values())
+                methods = (each for each in special if isinstance(each, python.FunctionType))
+                if new := [each for each in methods if id(each) not in self._seen]:
+                    self._write(f"methods {number}", b"", *new)
             known = isinstance(space, python.ModuleType) and _is_known(space.__name__)
             for name in names[tried:]:
                 value = _added(space, name) if known else getattr(space, name, _ABSENT)
@@ -234,8 +250,6 @@ def _added(module: python.ModuleType, name: str) -> Any:
 def _parts(value: Any) -> tuple[Any, ...] | None:
     """Returns all the state of an object of Python's, NumPy's or Numba's, if it is one."""
     kind = type(value)
-    if is_cffi(value):
-        return ()
     if isinstance(value, enum.Enum):
         return value.name, value.value
     if isinstance(value, tuple | list):

@@ -29,6 +29,8 @@ class Hints:
         self.factors: dict[ir.Value, tuple[Hashable, frozenset[Hashable]]] = {}
         #: No array has more than COMPACT_LIMIT elements. A rule that may make one clears this.
         self.small_arrays = False
+        #: Functions that a program's own intrinsics wrote. They are kept as they are.
+        self.foreign: set[ir.Function] = set()
 
     def factor(self, value: ir.Value, group: Hashable, name: Hashable) -> None:
         low, high = self.bounds[value]

@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
 from ferrule import types
+from ferrule.kernels._compiler import extensions
 from ferrule.kernels._compiler.arguments import Mismatch, Source, arrange, bind, defaults_of
 from ferrule.kernels._compiler.callables import BoundMethod, Closure
 from ferrule.kernels._compiler.constants import fold, narrow_integers, widen
@@ -25,6 +26,7 @@ from ferrule.kernels._frontend.ir import Op
 from ferrule.kernels._frontend.operators import BINARY, IN_PLACE
 from ferrule.kernels._job import Jitted, Options
 from ferrule.kernels._language.base import Intrinsic
+from ferrule.kernels._numba.callees import equivalent
 from ferrule.kernels._rules.tuples import List
 from ferrule.kernels.errors import TypingError, UnsupportedError
 from ferrule.types import Constant, Signature, Type
@@ -59,9 +61,12 @@ class Resolver:
 
     def resolve(self, args: Sequence[Type], keywords: Sequence[str] = ()) -> Resolved:
         """Resolves the call of `args[0]` with the others."""
+        callee = args[0]
+        if isinstance(callee, Constant) and (own := equivalent(callee.value)) is not callee.value:
+            args = [Constant(own), *args[1:]]
         token = resolver.set(self)
         try:
-            return self._resolve(args, keywords)
+            return Resolved(*extensions.resolve(self, args, keywords, self._resolve))
         finally:
             resolver.reset(token)
 

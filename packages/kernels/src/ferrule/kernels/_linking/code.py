@@ -81,7 +81,7 @@ class LinkableCode:
             return cls.from_path(path_or_obj)
         for base in type(path_or_obj).__mro__:
             if base.__module__.startswith("numba.") and base.__name__ in _BY_NAME:
-                callbacks = (getattr(path_or_obj, f"{n}_callback", None) for n in _STAGES)
+                callbacks = path_or_obj.setup_callback, path_or_obj.teardown_callback
                 return _BY_NAME[base.__name__](path_or_obj.data, path_or_obj.name, *callbacks)
         raise TypeError(
             f"link takes paths and LinkableCode, not {path_or_obj!r:.60}; wrap code that is in "
@@ -200,7 +200,6 @@ class LTOIR(LinkableCode):
     kind, _extension = "ltoir", ".ltoir"
 
 
-_STAGES = ("setup", "teardown")
 _BY_NAME = {each.__name__: each for each in LinkableCode.__subclasses__()}
 _BY_EXTENSION = {each._extension: each for each in _BY_NAME.values()}
 _BY_EXTENSION |= {".obj": Object, ".lib": Archive}

@@ -40,7 +40,7 @@ def search_path() -> tuple[str, ...]:
 @functools.cache
 def toolkit_folders() -> tuple[str, ...]:
     """Returns the folders of `cuda_fp16.h` and of CUB, Thrust and libcu++, where they exist."""
-    candidates = []
+    candidates: list[str] = []
     for root in find.roots():
         wheels = (
             os.path.join(os.path.dirname(root), name) for name in ("cuda_runtime", "cuda_cccl")

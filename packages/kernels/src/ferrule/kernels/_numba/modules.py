@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -11,16 +12,21 @@ _HERE = "ferrule.kernels._numba"
 _CUDA = "ferrule.cuda"
 _DISPATCHER = {"ferrule.kernels._runtime.dispatcher": "CUDADispatcher=Dispatcher"}
 
-#: A string is the module that stands in whole. A dict lists names by the module that has them:
+#: A string names the module or namespace that stands in whole. A dict lists names by the module that has them:
 #: "theirs=ours" where they differ, and "*" for all that it has.
 TABLE: dict[str, str | dict[str, str]] = {
-    "numba.cuda": {f"{_HERE}.facts": "HAS_NUMBA implementation"},
+    "numba.cuda": {
+        f"{_HERE}.extras": "HAS_NUMBA implementation prepare_shape_strides_dtype",
+        "ferrule.types": "bool=boolean optional=Optional",
+    },
     "numba.cuda.api": {_CUDA: "*"},
+    "numba.cuda.api_util": {f"{_HERE}.extras": "prepare_shape_strides_dtype"},
     "numba.cuda.args": {"ferrule.kernels._runtime.transfers": "ArgHint In InOut Out wrap_arg"},
+    "numba.cuda.cg": f"{_CUDA}:cg",
     "numba.cuda.compiler": {
         _CUDA: """
-            compile compile_for_current_device compile_ptx compile_ptx_for_current_device
-            declare_device
+            compile compile_all compile_for_current_device compile_ptx
+            compile_ptx_for_current_device declare_device
         """,
         **_DISPATCHER,
     },
@@ -38,12 +44,13 @@ TABLE: dict[str, str | dict[str, str]] = {
     "numba.cuda.np.ufunc": {_CUDA: "guvectorize vectorize"},
     "numba.cuda.stubs": {_CUDA: "*"},
     "numba.cuda.types": "ferrule.types",
+    "numba.cuda.vector_types": {_CUDA: "*"},
     "numba.cuda.vectorizers": f"{_HERE}.vectorizers",
     # These serve only where Numba is not installed.
     "numba": {
         f"{_HERE}.without_numba": "*",
         f"{_HERE}.errors": "*",
-        "ferrule.types": "*",
+        "ferrule.types": "* optional=Optional",
         f"{_HERE}.callees": "literal_unroll literally",
         _CUDA: "carray farray",
     },
@@ -86,7 +93,9 @@ class _StandIn(ModuleType):
 def _homes(rows: dict[str, str]) -> dict[str, tuple[str, str]]:
     homes: dict[str, tuple[str, str]] = {}
     for module, names in rows.items():
-        for name in importlib.import_module(module).__all__ if names == "*" else names.split():
+        if "*" in names:
+            names = names.replace("*", " ".join(importlib.import_module(module).__all__))
+        for name in names.split():
             homes.setdefault(name.partition("=")[0], (module, name.rpartition("=")[2]))
     return homes
 
@@ -96,10 +105,10 @@ def is_stand_in(module: object) -> bool:
     return isinstance(module, _StandIn)
 
 
-def load(name: str) -> ModuleType:
+def load(name: str) -> Any:
     """Returns the module that stands for the one called `name`."""
     rows = TABLE[name]
-    return importlib.import_module(rows) if isinstance(rows, str) else _StandIn(name, rows)
+    return pkgutil.resolve_name(rows) if isinstance(rows, str) else _StandIn(name, rows)
 
 
 def extend(module: ModuleType, name: str) -> None:

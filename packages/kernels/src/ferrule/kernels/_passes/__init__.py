@@ -21,13 +21,16 @@ def run(module: ir.Module, hints: Hints) -> set[str]:
     """Simplifies each function that is in use, and returns the names of those that are called."""
     called: set[str] = set()
     pending = [each for each in module.functions if each.blocks and each.linkage != "internal"]
+    pending += hints.foreign
+    called.update(each.name for each in hints.foreign)
     while pending:
         function = pending.pop()
-        cleanup.order_blocks(function)
-        cleanup.remove_trivial_phis(function)
-        narrow(function, Ranges(function, hints))
-        cleanup.order_blocks(function)
-        cleanup.remove_dead_code(function)
+        if function not in hints.foreign:
+            cleanup.order_blocks(function)
+            cleanup.remove_trivial_phis(function)
+            narrow(function, Ranges(function, hints))
+            cleanup.order_blocks(function)
+            cleanup.remove_dead_code(function)
         for block in function.blocks:
             for each in block.instructions:
                 callee = each.callee if each.opname == "call" else None

@@ -38,7 +38,7 @@ def written_parameters(module: ir.Module) -> set[ir.Argument]:
         value = pending.pop()
         if (
             isinstance(value, ir.Instruction | ir.Argument)
-            and isinstance(value.type, ir.PointerType | ir.LiteralStructType)
+            and isinstance(value.type, ir.PointerType | ir.Aggregate)
             and value not in seen
         ):
             seen.add(value)

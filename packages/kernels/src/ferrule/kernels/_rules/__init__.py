@@ -7,9 +7,9 @@ from importlib import import_module
 
 _FAMILIES = """
     objects numbers integers floats tuples iteration exceptions arrays indexing memory threads
-    atomics warp linking math bits formulas complexes cmath halves libraries ufuncs times
+    atomics warp linking extending math bits formulas complexes cmath halves libraries ufuncs times
     printing groups vectors caching
-    records assignment views flat reductions allocation
+    records assignment views flat reductions allocation expressions
 """
 
 for _family in _FAMILIES.split():

@@ -91,7 +91,7 @@ def call_foreign(callee: Type, *args: Type) -> Impl | None:
 
 
 def _call(e: Emitter, function: ExternFunction, values: Sequence[Value]) -> Value:
-    program, (result, params) = e.program, function.sig
+    program, result, params = e.program, function.sig.return_type, function.sig.args
     assert result is not None
     program.links += function.link
     program.cooperative |= function.use_cooperative

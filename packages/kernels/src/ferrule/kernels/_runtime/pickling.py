@@ -19,6 +19,7 @@ from importlib.util import MAGIC_NUMBER
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+from ferrule.kernels._extending import overloads
 from ferrule.kernels._job import Options
 from ferrule.kernels._language.base import is_cffi
 from ferrule.kernels._runtime import functions
@@ -34,7 +35,7 @@ _KEPT_METHODS = ("__init__", "__str__")
 def reduce(dispatcher: Dispatcher) -> tuple[Any, ...]:
     """Implements `Dispatcher.__reduce__`."""
     function, file = dispatcher.py_func, io.BytesIO()
-    _Pickler(file, protocol=5).dump(dispatcher)
+    _Pickler(file, protocol=5).dump((dispatcher, _overloads_of_libraries()))
     name = function.__module__, function.__qualname__
     home = name if functions.is_importable(dispatcher) and name[0] != "__main__" else None
     python = MAGIC_NUMBER, f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -51,7 +52,9 @@ def rebuild(version: int, *parts: Any) -> Any:
         )
     name, home, (magic, python), payload = parts
     if magic == MAGIC_NUMBER:
-        return pickle.loads(payload)
+        dispatcher, carried = pickle.loads(payload)
+        overloads.adopt(carried)
+        return dispatcher
     try:
         if home is not None:
             importlib.import_module(home[0])
@@ -75,6 +78,20 @@ def _is_installed(name: object) -> bool:
     return "site-packages" in file or "dist-packages" in file
 
 
+def _goes_by_name(value: Any) -> bool:
+    return _is_installed(value.__module__) and functions.is_importable(value)
+
+
+def _overloads_of_libraries() -> list[overloads.Overload]:
+    """Returns what the program has added to what is installed. Other overloads go with theirs."""
+    return [
+        each
+        for each in overloads.every()
+        if not _is_installed(each.function.__module__)
+        and (not isinstance(each.key, FunctionType) or _goes_by_name(each.key))
+    ]
+
+
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Dispatcher):
@@ -93,7 +110,7 @@ class _Pickler(pickle.Pickler):
             return property, (value.fget, value.fset)
         if not isinstance(value, FunctionType | type) or value is type(None):
             return NotImplemented
-        if _is_installed(value.__module__) and functions.is_importable(value):
+        if _goes_by_name(value):
             return NotImplemented
         return _reduce_class(value) if isinstance(value, type) else _reduce_function(value)
 
@@ -150,7 +167,7 @@ def _reduce_function(function: FunctionType) -> tuple[Any, ...]:
     names = functions.names(function.__code__)
     scope = _excerpts(functions.named_globals(function), names, {})
     cells = _excerpts(functions.captured(function), names, {})
-    state = scope, cells, function.__defaults__, function.__kwdefaults__
+    state = scope, cells, function.__defaults__, function.__kwdefaults__, overloads.of(function)
     head = function.__code__, function.__name__, function.__qualname__, function.__module__
     return _empty_function, head, state, None, None, _fill_function
 
@@ -163,7 +180,8 @@ def _empty_function(code: CodeType, name: str, qualified_name: str, module: str)
 
 
 def _fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
-    scope, cells, function.__defaults__, function.__kwdefaults__ = state
+    scope, cells, function.__defaults__, function.__kwdefaults__, own = state
+    overloads.adopt(own)
     function.__globals__.update(scope)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         if name in cells:

@@ -1,0 +1,1 @@
+"""What stands behind `extending`. Only `codegen` and `context` need llvmlite."""

@@ -1,0 +1,67 @@
+"""The overloads that programs have defined."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+
+class Member(NamedTuple):
+    """The key of the overloads of a "method" or an "attribute"."""
+
+    kind: str
+    name: str
+
+
+class Overload:
+    """One function that chooses implementations by type."""
+
+    _runs_on_the_host = True
+
+    def __init__(
+        self,
+        key: Any,
+        function: FunctionType,
+        owner: Any,
+        options: dict[str, Any],
+        prefer_literal: bool,
+    ) -> None:
+        self.key, self.function, self.owner = key, function, owner
+        self.options, self.prefer_literal = options, prefer_literal
+        #: Tells a process that gets this in many pickles that it is the same one.
+        self.token = os.urandom(16)
+
+    def _cache_parts(self) -> tuple[Any, ...]:
+        return self.key, self.function, self.owner, self.options, self.prefer_literal
+
+
+#: By the function that is overloaded, or by `Member`.
+table: dict[Any, list[Overload]] = {}
+
+
+def add(key: Any, *parts: Any) -> None:
+    """Registers an overload, given the arguments of `Overload`."""
+    table.setdefault(key, []).append(Overload(key, *parts))
+
+
+def adopt(overloads: Iterable[Overload]) -> None:
+    """Registers those overloads from a pickle that this process does not have yet."""
+    for overload in overloads:
+        known = table.setdefault(overload.key, [])
+        if all(each.token != overload.token for each in known):
+            known.append(overload)
+
+
+def of(key: Any) -> list[Overload]:
+    """Returns the overloads of a function or a `Member`."""
+    try:
+        return table.get(key, [])
+    except TypeError:  # Unhashable, so nobody registered it.
+        return []
+
+
+def every() -> list[Overload]:
+    """Returns all overloads."""
+    return [each for found in list(table.values()) for each in found]

@@ -1,0 +1,79 @@
+"""What programs add to the kernel language, as it is on the host."""
+
+from __future__ import annotations
+
+import re
+from types import FunctionType
+from typing import Any, NoReturn
+
+from ferrule import types
+from ferrule.kernels import _abi
+from ferrule.types import Signature, Type
+
+#: `%%`, an operand in the spelling of CUDA C++ or of LLVM, or a dollar sign.
+PLACEHOLDER = re.compile(r"%%|[%$](\d+)|\$")
+
+
+class _KernelOnly:
+    __name__: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"{self.__name__}() works only inside a kernel; call it from a function under @cuda.jit"
+        )
+
+
+class UserIntrinsic(_KernelOnly):
+    """What `extending.intrinsic` makes."""
+
+    _runs_on_the_host = True
+
+    def __init__(self, function: FunctionType, prefer_literal: bool) -> None:
+        self._function, self._prefer_literal = function, prefer_literal
+        self.__name__, self.__doc__ = function.__name__, function.__doc__
+
+    def __repr__(self) -> str:
+        return f"<intrinsic {self.__name__}>"
+
+    def _cache_parts(self) -> tuple[Any, ...]:
+        return self._function, self._prefer_literal
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserIntrinsic, self._cache_parts()
+
+
+class InlinePTX(_KernelOnly):
+    """What `extending.inline_ptx` makes."""
+
+    def __init__(self, text: str, signature: Signature, pure: bool) -> None:
+        if not isinstance(text, str) or not text.isascii() or "\0" in text:
+            raise ValueError(f"PTX must be a str of ASCII characters, not {text!r}")
+        if signature.return_type is None:
+            raise TypeError(f"the signature needs a result type; for none write void{signature}")
+        operands = (signature.return_type, *signature.args)
+        if (bad := next((t for t in operands if not _fits_registers(t)), None)) is not None:
+            raise TypeError(f"inline PTX takes numbers, pointers and tuples of them, not {bad}")
+        count = len(list(_abi.scalars(types.Tuple(operands))))
+        for number in filter(None, PLACEHOLDER.findall(text)):
+            if int(number) >= count:
+                raise ValueError(
+                    f"the PTX names operand {number}, and {signature} has {count}; they count "
+                    "from 0, the results first"
+                )
+        self._text, self._signature, self._pure = text, signature, pure
+        self.__name__ = "inline_ptx"
+
+    def __repr__(self) -> str:
+        return f"<inline PTX {self._text!r}: {self._signature}>"
+
+    def _cache_parts(self) -> tuple[Any, ...]:
+        return self._text, self._signature, self._pure
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InlinePTX, self._cache_parts()
+
+
+def _fits_registers(type_: Type) -> bool:
+    if type_.members is None:
+        return isinstance(type_, types.Number | types.Boolean | types.CPointer)
+    return not isinstance(type_, types.Array) and all(map(_fits_registers, type_.members))

@@ -1,0 +1,73 @@
+"""Classes that group types for `isinstance`, as overloads written for Numba use them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ferrule.types._base import Type
+from ferrule.types._compound import Constant, Tuple
+from ferrule.types._scalars import Boolean, Number
+
+
+class _Family(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return bool(cls._holds(instance))  # type: ignore[attr-defined]
+
+
+class UniTuple(Tuple, metaclass=_Family):
+    """The tuples whose items have one type. `UniTuple(dtype, count)` returns such a `Tuple`."""
+
+    def __new__(cls, dtype: Type, count: int) -> Any:
+        return Tuple((dtype,) * count)
+
+    @staticmethod
+    def _holds(type_: object) -> bool:
+        return isinstance(type_, Tuple) and len(set(type_.types)) == 1
+
+
+class Literal(Constant, metaclass=_Family):
+    """The constant integers, truth values and strings. Each has a `literal_value`."""
+
+    _values: Any = int | np.integer | np.bool_ | str
+
+    @classmethod
+    def _holds(cls, type_: object) -> bool:
+        return isinstance(type_, Constant) and isinstance(type_.value, cls._values)
+
+    def __new__(cls, value: Any) -> Any:
+        return Constant(value)
+
+
+class IntegerLiteral(Literal):
+    """The constant integers."""
+
+    _values = int | np.integer
+
+    @classmethod
+    def _holds(cls, type_: object) -> bool:
+        return super()._holds(type_) and not BooleanLiteral._holds(type_)
+
+
+class BooleanLiteral(Literal):
+    """The constant truth values."""
+
+    _values = bool | np.bool_
+
+
+class StringLiteral(Literal):
+    """The strings, which are always constant."""
+
+    _values = str
+
+
+class NumberClass(Constant, metaclass=_Family):
+    """The constants that name a number type, such as `np.float32`. Each has an `instance_type`."""
+
+    @staticmethod
+    def _holds(type_: object) -> bool:
+        return isinstance(getattr(type_, "instance_type", None), Number | Boolean)
+
+
+BaseTuple = Tuple

@@ -1,0 +1,190 @@
+import numpy as np
+import pytest
+from llvmlite import ir
+
+from ferrule import cuda, types
+from ferrule.cuda.extending import inline_ptx, intrinsic
+from ferrule.kernels.errors import TypingError
+
+I32 = ir.IntType(32)
+
+
+@intrinsic
+def lane(typingctx):
+    def codegen(context, builder, signature, args):
+        read = ir.Function(
+            builder.module, ir.FunctionType(I32, []), "llvm.nvvm.read.ptx.sreg.tid.x"
+        )
+        return builder.call(read, [])
+
+    return types.int32(), codegen
+
+
+@intrinsic
+def negated(typingctx, x):
+    if isinstance(x, types.Float):
+        return x(x), lambda context, builder, signature, args: builder.fneg(args[0])
+
+
+@intrinsic
+def lookup(typingctx, n):
+    """A switch, which no rule of the compiler's own writes."""
+
+    def codegen(context, builder, signature, args):
+        before, case, done = builder.block, *(builder.append_basic_block() for _ in range(2))
+        builder.switch(args[0], done).add_case(I32(1), case)
+        builder.position_at_end(case)
+        builder.branch(done)
+        builder.position_at_end(done)
+        found = builder.phi(I32)
+        found.add_incoming(I32(10), before)
+        found.add_incoming(I32(20), case)
+        return found
+
+    return types.int32(types.int32), codegen
+
+
+@intrinsic
+def swapped(typingctx, pair):
+    result = types.Tuple(pair.types[::-1])
+
+    def codegen(context, builder, signature, args):
+        items = [builder.extract_value(args[0], i) for i in (1, 0)]
+        return context.make_tuple(builder, signature.return_type, items)
+
+    return result(pair), codegen
+
+
+@intrinsic
+def on_the_stack(typingctx, count):
+    if isinstance(count, types.IntegerLiteral):
+        return types.CPointer(types.int32)(count), (
+            lambda context, builder, signature, args: builder.alloca(I32, count.literal_value)
+        )
+
+
+@intrinsic
+def store_size(typingctx, arrays):
+    def codegen(context, builder, signature, args):
+        kind = arrays.dtype
+        array = context.make_array(kind)(context, builder, builder.extract_value(args[0], 0))
+        builder.store(context.cast(builder, array.nitems, types.intp, kind.dtype), array.data)
+        return context.get_dummy_value()
+
+    return types.void(arrays), codegen
+
+
+def test_codegens_write_llvm(for_every_gpu):
+    @cuda.jit
+    def kernel(out, sized):
+        i = lane()
+        first, second = on_the_stack(2), on_the_stack(2)
+        first[i], second[i] = 5, 6
+        out[i, 0], out[i, 1] = lane() + cuda.threadIdx.x, negated(x=2.5)
+        out[i, 2], out[i, 3] = lookup(i), 10 * first[i] + second[i]
+        out[i, 4], out[i, 5] = swapped((i, 0.5))
+        store_size((sized,))
+
+    out, sized = np.zeros((2, 6)), np.zeros(3, np.float32)
+    kernel[1, 2](out, sized)
+    assert out.tolist() == [[0, -2.5, 10, 56, 0.5, 0], [2, -2.5, 20, 56, 0.5, 1]]
+    assert sized.tolist() == [3, 0, 0]
+    for_every_gpu(kernel)
+
+
+def test_a_codegen_calls_python_which_can_raise(for_every_gpu):
+    def checked(values, i):
+        if i >= len(values):
+            raise IndexError("too far")
+        return values[i:]
+
+    @intrinsic
+    def tail(typingctx, values, i):
+        return values(
+            values, i
+        ), lambda context, builder, signature, args: context.compile_internal(
+            builder, checked, signature, args
+        )
+
+    @cuda.jit
+    def kernel(values, i):
+        tail(values, i)[0] = 7
+
+    kernel[1, 1](values := np.zeros(3), 1)
+    assert values.tolist() == [0, 7, 0]
+    with pytest.raises(IndexError, match="too far"):
+        kernel[1, 1](values, 3)
+    for_every_gpu(kernel)
+
+
+def test_faults_in_an_intrinsic_are_named():
+    def fails(function, match):
+        made = intrinsic(function)
+        with pytest.raises(TypingError, match=f"(?s){match}.*made\\(x\\)"):
+            cuda.compile(lambda x: made(x), "(int32,)")
+
+    fails(lambda ctx, x: None, r"does not take \(int32\)")
+    fails(lambda ctx, x: x, "a signature and a codegen")
+    fails(lambda ctx, x: (x(x, x), None), "cannot take")
+    fails(
+        lambda ctx, x: (types.int64(x), lambda c, b, s, a: a[0]), "returned i32, and int64 is i64"
+    )
+    fails(lambda ctx, x: (x(x), lambda c, b, s, a: c.nrt), "no 'nrt'; it has .*get_value_type")
+    with pytest.raises(NotImplementedError, match="only inside a kernel"):
+        lane()
+
+
+def test_the_cache_key_covers_a_codegen_and_its_helpers():
+    def run(number):
+        class Maker:
+            def __init__(self):
+                self.made = ir.IntType(32)(number)
+
+        @intrinsic
+        def constant(typingctx):
+            return types.int32(), lambda *_: Maker().made
+
+        @cuda.jit
+        def kernel(out):
+            out[0] = constant() + lane()
+
+        kernel[1, 1](out := np.zeros(1))
+        return out[0], bool(kernel.stats.cache_hits)
+
+    assert [run(1), run(2), run(1)] == [(1, False), (2, False), (1, True)]
+
+
+def test_inline_ptx(for_every_gpu):
+    high = inline_ptx("mul.hi.u32 %0, %1, %2;", "uint32(uint32, uint32)", pure=True)
+    both = inline_ptx(
+        """{
+            .reg .s32 t;
+            mov.u32 t, %%tid.x;
+            add.s32 %0, %2, t;
+            sub.s32 %1, %2, t;
+        }""",
+        "UniTuple(int32, 2)(int32)",
+    )
+    store = inline_ptx("st.f32 [$0], $1;", "void(CPointer(float32), float32)")
+    widen = inline_ptx("cvt.f32.f16 %0, %1;", "float32(float16)", pure=True)
+
+    @cuda.jit
+    def kernel(out, stored, halves):
+        i = cuda.grid(1)
+        out[i, 0] = high(2**31, 10)
+        out[i, 1], out[i, 2] = both(7)
+        store(stored, widen(halves[0]))
+
+    out, stored = np.zeros((2, 3)), np.zeros(1, np.float32)
+    kernel[1, 2](out, stored, np.array([1.5], np.float16))
+    assert (out.tolist(), stored[0]) == ([[5, 7, 7], [5, 8, 6]], 1.5)
+    for_every_gpu(kernel)
+
+
+def test_bad_inline_ptx_is_refused():
+    with pytest.raises(ValueError, match="operand 2"):
+        inline_ptx("add.s32 %0, %1, %2;", "int32(int32)")
+    with pytest.raises(TypeError, match="not array"):
+        inline_ptx("", "void(int32[:])")
+    with pytest.raises(TypeError, match="result type"):
+        inline_ptx("", "(int32,)")
