@@ -27,7 +27,7 @@ def atomic_rule(
     operation: Operation, takes: Callable[[Type], bool], ary: Type, idx: Type, *operands: Type
 ) -> Impl | None:
     """Types an atomic operation that `takes` some element types."""
-    subscript = Subscript.of(ary, idx)
+    subscript = Subscript.of(ary, idx := _as_index(idx))
     if subscript is None or not takes(dtype := subscript.array.dtype):
         return None
     if subscript.view:
@@ -42,6 +42,13 @@ def atomic_rule(
         (ary, idx, *[dtype] * len(operands)),
         lambda e, a, i, *values: operation(e, dtype, subscript.locate(e, a, i), *values),
     )
+
+
+def _as_index(given: Type) -> Type:
+    """Numba cuts floats to integers here. A variable that holds an int64 or a uint64 is one."""
+    if isinstance(given, types.Tuple):
+        return types.Tuple(map(_as_index, given.types))
+    return types.int64 if isinstance(given, Float | types.Boolean) else given
 
 
 def update(e: Emitter, address: ir.Value, change: Callable[[ir.Value], ir.Value]) -> ir.Value:

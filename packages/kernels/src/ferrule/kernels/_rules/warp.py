@@ -14,6 +14,7 @@ from ferrule.kernels._compiler.values import I1, I32, I64, VOID
 from ferrule.kernels._language import warp
 from ferrule.kernels._rules.numbers import Real, Scalar, is_integral
 from ferrule.kernels._rules.threads import together
+from ferrule.kernels.errors import TypingError
 from ferrule.types import Type, boolean, int32, uint32
 
 _PAIR = ir.LiteralStructType([I32, I1])
@@ -65,8 +66,15 @@ def _vote(mode: int, result: Type) -> Callable[[Type, Type], Impl | None]:
         return e.extract_value(outcome, int(result is boolean))
 
     def vote(mask: Type, predicate: Type) -> Impl | None:
-        valid = is_integral(mask) and is_integral(predicate)
-        return Impl(result, (int32, boolean), emit) if valid else None
+        if not isinstance(mask, Real) or not isinstance(predicate, Real):
+            return None
+        if not isinstance(mask, types.Integer):
+            raise TypingError(f"Mask type must be an integer, not {mask}; it has a bit per lane")
+        if not is_integral(predicate):
+            raise TypingError(
+                f"Predicate must be an integer or boolean, not {predicate}; compare it with 0"
+            )
+        return Impl(result, (int32, boolean), emit)
 
     return vote
 
