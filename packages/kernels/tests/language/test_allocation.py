@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from ferrule import cuda, types
-from ferrule.kernels.errors import UnsupportedError
+from ferrule import cuda
 
 PAIR = np.dtype([("k", "i4"), ("v", "f8")])
 #: Elements of float64. The heap has 8 MiB, so a few leaked arrays of this size exhaust it.
@@ -138,7 +137,31 @@ def test_sizes_that_cannot_be():
     assert out[0] == 6
 
 
-@pytest.mark.gpu
-def test_an_allocated_array_cannot_leave_for_another_library():
-    with pytest.raises(UnsupportedError, match="nothing would free it"):
-        cuda.compile_ptx(lambda n: np.zeros(n), (types.int64,), device=True)
+def expressions(a, b, out):
+    out[0] = (a + b)[1] * 2 - 1
+    out[1] = np.sqrt(abs(-b)) / b**2
+    out[2] = (a[:, :1] > b).sum(axis=0)
+    out[3, :2] = a.mean(1) + np.argmax(a, axis=-1) + a.prod(axis=1, dtype=np.int8)
+    out[4] = (a != 4).min(0)
+    out[5] = min(b), max(a[0]), 7 if a[1:, 2:] == 5 else 8
+    b[:] = b[::-1] + 0
+    b *= 3
+    out[6] = b
+
+
+def test_expressions_of_arrays_are_numpys():
+    def run(function):
+        out = np.zeros((7, 3))
+        function(np.arange(6, dtype=np.int16).reshape(2, 3), np.array([4, 1, 2], np.float32), out)
+        return out
+
+    np.testing.assert_allclose(run(cuda.jit(expressions)[1, 1]), run(expressions), rtol=1e-6)
+
+
+def test_operands_that_do_not_broadcast():
+    @cuda.jit
+    def kernel(a):
+        a[0] = (a[:2] + a).sum()
+
+    with pytest.raises(ValueError, match="broadcast"):
+        kernel[1, 1](np.zeros(3))

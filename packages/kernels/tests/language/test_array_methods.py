@@ -120,7 +120,7 @@ def test_errors_at_run_time(function, message):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda a: a.sum(axis=0), "takes no axis"),
+        (lambda a: a.sum(axis=2), "names an axis"),
         (lambda a: a.reshape(2.0), "a shape is an integer"),
         (lambda a: a.transpose(0, 0), "each axis"),
     ],

@@ -84,7 +84,6 @@ def test_a_large_record_is_copied():
     np.testing.assert_array_equal(a["values"][0], np.arange(501))
 
 
-@pytest.mark.gpu
 def test_a_packed_field_in_its_natural_place_is_one_load():
     def kernel(points):
         points[0].x = points[1].y

@@ -39,10 +39,9 @@ def test_an_array_viewed_as_vectors():
         kernel[1, 4](source[1:17], target)
 
 
-@pytest.mark.gpu
 def test_a_vector_moves_in_one_instruction():
     ptx, _ = cuda.compile_ptx(reverse_fours, (types.float32[::1],) * 2)
-    assert ptx.count("ld.global") == ptx.count("st.global") == 1
+    assert ptx.count("ld.global.v4") == ptx.count("st.global.v4") == 1
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,7 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         return self.select(condition, chosen, other)
 
     @contextmanager
-    def loop(self, count: ir.Value) -> Iterator[ir.Value]:
+    def loop(self, count: ir.Value, unroll: bool = True) -> Iterator[ir.Value]:
         """Repeats what the block emits, for an index from 0 up to `count`."""
         before = self.block
         head, body, done = (self.append_basic_block() for _ in range(3))
@@ -202,7 +202,12 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         self.position_at_end(body)
         yield index
         index.add_incoming(self.add(index, count.type(1)), self.block)
-        self.branch(head)
+        back = self.branch(head)
+        if not unroll:
+            wish = self.module.add_metadata(["llvm.loop.unroll.disable"])
+            note = ir.MDValue(self.module, [wish], str(len(self.module.metadata)))
+            note.operands = (note, wish)  # LLVM wants a loop's note to start with itself.
+            back.set_metadata("llvm.loop", note)
         self.position_at_end(done)
 
     def fail(self, exception: type[BaseException], *args: Any) -> None:

@@ -26,7 +26,7 @@ ALLOCATE = "ferrule_allocate"
 
 _MOST_STACK_BYTES = 1024
 #: These work on local memory too, unlike atomics, and take no pointer out of the function.
-_PLAIN = {"load", "store", "getelementptr", "bitcast", "phi", "select", "icmp", "ptrtoint"}
+_PLAIN = {"load", "store", "getelementptr", "bitcast", "phi", "select", "icmp"}
 
 _Values = set[ir.Instruction]
 
@@ -128,6 +128,8 @@ def _move_to_stack(pointers: _Pointers) -> None:
 def _is_plain(user: ir.Instruction, value: ir.Instruction) -> bool:
     if user.opname == "call":
         return getattr(user.callee, "name", "").startswith("llvm.memset")
+    if user.opname == "ptrtoint":
+        return hasattr(user, "reads_only")  # It is only compared.
     return user.opname in _PLAIN and not _is_stored(user, value)
 
 

@@ -38,11 +38,11 @@ _EXHAUSTED = (
 )
 
 
-def allocate(e: Emitter, type_: Array, shape: Sequence[ir.Value]) -> Value:
-    """Returns a new contiguous array with undefined content."""
+def allocate(e: Emitter, type_: Array, shape: Sequence[ir.Value], sound: bool = False) -> Value:
+    """Returns a new contiguous array with undefined content. A `sound` shape is another array's."""
     numbers = [each.constant if isinstance(each, ir.Constant) else math.inf for each in shape]
     item = size_of(type_.dtype)
-    if not math.prod(numbers) <= COMPACT_LIMIT or min(numbers, default=0) < 0:
+    if not sound and not (math.prod(numbers) <= COMPACT_LIMIT and min(numbers, default=0) >= 0):
         e.program.hints.small_arrays = False
         negative = reduce(e.or_, (e.icmp_signed("<", extent, _ZERO) for extent in shape))
         e.fail_if(negative, ValueError, "negative dimensions are not allowed")
@@ -56,12 +56,12 @@ def allocate(e: Emitter, type_: Array, shape: Sequence[ir.Value]) -> Value:
     return make_array(e, type_, address, shape)
 
 
-def _maker(result: Array, content: Type | None) -> Callable[..., Value]:
+def _maker(result: Array, content: Type | None, sound: bool = False) -> Callable[..., Value]:
     """Returns what emits a new array of a shape, with a value of type `content` assigned to it."""
     assignment = None if content is None else Assignment(result, content)
 
     def make(e: Emitter, shape: Sequence[ir.Value], value: Value = ()) -> Value:
-        array = allocate(e, result, shape)
+        array = allocate(e, result, shape, sound)
         if assignment:
             assert content is not None
             assignment.emit(e, array, e.convert(value, content, assignment.source))
@@ -141,7 +141,7 @@ def _common_type(content: Type) -> Type:
 
 
 def _copy(array: Array, result: Array, *more: Type) -> Impl:
-    make = _maker(result, array)
+    make = _maker(result, array, sound=True)
     return Impl(result, (array, *more), lambda e, value, *_: make(e, value[1], value))
 
 
@@ -179,7 +179,7 @@ def contiguous(a: Type) -> Impl | None:
     if a.layout == "C":
         return Impl(a, (a,), same)
     result = a.copy(layout="C")
-    make = _maker(Array(a.dtype, a.ndim, "C"), a)
+    make = _maker(Array(a.dtype, a.ndim, "C"), a, sound=True)
 
     def emit(e: Emitter, value: Value) -> Value:
         before = e.block

@@ -1,9 +1,8 @@
-"""Writing many elements at once: `array[...] = x`, `array += x` and `fill`."""
+"""Writing many elements at once: `array[...] = x` and `fill`."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -13,7 +12,6 @@ from ferrule.kernels._compiler.constants import widen
 from ferrule.kernels._compiler.emitter import Emitter
 from ferrule.kernels._compiler.registry import Impl, Typed, Value, method, result_of, rule
 from ferrule.kernels._compiler.values import I64
-from ferrule.kernels._frontend.operators import IN_PLACE
 from ferrule.kernels._job import Message
 from ferrule.kernels._rules.arrays import each_position, element_address, make_array, strides_of
 from ferrule.kernels._rules.indexing import (
@@ -164,22 +162,3 @@ def fill(array: Array, value: Type) -> Impl | None:
     if isinstance(value, Array | Tuple | List):
         return None
     return Impl(types.none, (array, value), Assignment(array, value).emit)
-
-
-def _in_place(combine: Any) -> Callable[[Type, Type], Impl | None]:
-    def in_place(array: Type, other: Type) -> Impl | None:
-        if not isinstance(target := widen(array), Array):
-            return None
-        assignment = Assignment(target, other, combine)
-
-        def emit(e: Emitter, value: Value, source: Value) -> Value:
-            assignment.emit(e, value, source)
-            return value
-
-        return Impl(target, (target, assignment.source), emit)
-
-    return in_place
-
-
-for _operator, _combine in IN_PLACE.items():
-    rule(_operator, constants=True)(_in_place(_combine))

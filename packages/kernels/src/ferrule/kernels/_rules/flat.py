@@ -39,7 +39,8 @@ class Flat(Type):
 
     def locate(self, e: Emitter, value: Value, index: Typed) -> ir.Value:
         (array,) = value
-        rest, positions = position(e, index, size_of_array(e, array), 0), []
+        rest = position(e, index, size_of_array(e, array), 0)
+        positions: list[ir.Value] = []
         for extent in array[1][:0:-1]:
             positions.insert(0, e.urem(rest, extent))
             rest = e.udiv(rest, extent)

@@ -131,7 +131,7 @@ def constant_array(ndarray: Type) -> Impl:
 def _embed(e: Emitter, constant: Constant, space: int) -> Value:
     type_, array, key = widen(constant), np.asarray(constant.value), (constant, space)
     if key not in e.program.memo:
-        content = array.tobytes(getattr(type_, "layout", "C"))  # type: ignore[arg-type]
+        content = array.tobytes(getattr(type_, "layout", "C"))
         e.program.memo[key] = e.program.data(content or b"\0", space)
     address = e.generic(e.program.memo[key])
     if isinstance(type_, Array):

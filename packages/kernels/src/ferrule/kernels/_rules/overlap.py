@@ -125,7 +125,8 @@ class Overlap:
         e, to, from_ = self.e, _ZERO, _ZERO
         with ExitStack() as loops:
             for axis in self.axes:
-                at = loops.enter_context(e.loop(axis.extent))
+                # Unrolled, this rare path would decide how many registers the kernel needs.
+                at = loops.enter_context(e.loop(axis.extent, unroll=False))
                 at = e.select(upwards, at, e.sub(e.sub(axis.extent, _ONE), at))
                 to, from_ = e.add(to, e.mul(at, axis.to)), e.add(from_, e.mul(at, axis.from_))
             yield to, from_

@@ -112,7 +112,8 @@ def _string(e: Emitter, text: str) -> ir.Value:
 
 def _write(e: Emitter, pieces: Sequence[_Piece]) -> None:
     """Prints in as few calls as possible, since other threads' lines can come between two."""
-    template, arguments = "", []
+    template = ""
+    arguments: list[ir.Value] = []
     for position, piece in enumerate(pieces):
         if isinstance(piece, Typed):
             assert isinstance(piece.type, types.Optional)

@@ -29,7 +29,8 @@ class _Field:
         dtype, self.offset = record.fields[name]
         self.shape: tuple[int, ...] = ()
         while isinstance(dtype, NestedArray):
-            dtype, self.shape = dtype.dtype, self.shape + dtype.shape
+            self.shape += dtype.shape
+            dtype = dtype.dtype
         alignment = alignment_of(dtype)
         aligned = record.alignment >= alignment and self.offset % alignment == 0
         self.inner = Array(dtype, len(self.shape), "C", not record.mutable, aligned)

@@ -10,24 +10,46 @@ from typing import Any
 import numpy as np
 
 from ferrule import types
-from ferrule.kernels._compiler.constants import constant_dtype
-from ferrule.kernels._compiler.registry import Impl, method, rule
+from ferrule.kernels._compiler.constants import constant_dtype, constant_integer, widen
+from ferrule.kernels._compiler.registry import Impl, method, result_of, rule
 from ferrule.kernels._compiler.values import zero
 from ferrule.kernels._rules.numbers import is_integral, is_unsigned
-from ferrule.kernels.errors import TypingError, UnsupportedError
+from ferrule.kernels.errors import TypingError
 from ferrule.types import Array, Type
 
 #: Kernel code. Its parameters are those of the rule that answers with it.
 _Code = Callable[..., Any]
 
 
-def _check(name: str, array: Array, axis: Type, kinds: Any = types.Number | types.Boolean) -> None:
-    if axis is not types.none:
-        raise UnsupportedError(
-            f"in a kernel, {name}() takes no axis; call it on each row or column in a loop"
-        )
+def _check(name: str, array: Array, kinds: Any = types.Number | types.Boolean) -> None:
     if not isinstance(array.dtype, kinds):
         raise TypingError(f"{name}() does not work with elements of type {array.dtype}")
+
+
+def _along(code: _Code, array: Array, axis: Type, dtype: Type = types.none) -> _Code:
+    """Returns the code for a whole array, or else code that runs it on each line of an axis."""
+    if axis is types.none:
+        return code
+    if (at := constant_integer(axis)) is None or not -array.ndim <= at < array.ndim:
+        raise TypingError(f"axis must be a constant that names an axis of {array}, not {axis}")
+    if array.ndim == 1:
+        return code
+    result = widen(result_of(code, array.copy(ndim=1, layout="A"), types.none, dtype))
+    return _for_each_line(code, at % array.ndim, array.ndim, result)
+
+
+@cache
+def _for_each_line(code: _Code, at: int, ndim: int, result: Any) -> _Code:
+    order = (*range(at), *range(at + 1, ndim), at)
+
+    def for_each_line(array: Any, axis: Any, dtype: Any = None) -> Any:
+        lines = array.transpose(order)
+        out = np.empty(lines.shape[:-1], result)
+        for position in np.ndindex(out.shape):
+            out[position] = code(lines[position], None, dtype)
+        return out
+
+    return for_each_line
 
 
 def _total_type(array: Array, dtype: Type) -> Type:
@@ -71,42 +93,42 @@ def _product(total_type: Any, by_columns: bool) -> _Code:
     return prod
 
 
-@rule(np.sum)
-@method(Array, "sum")
+@rule(np.sum, constants=True)
+@method(Array, "sum", constants=True)
 def total(a: Type, axis: Any = None, dtype: Any = None) -> _Code | None:
-    if not isinstance(a, Array):
+    if not isinstance(a := widen(a), Array):
         return None
-    _check("sum", a, axis, types.Number | types.Boolean | types.NPTimedelta)
-    return _sum(_total_type(a, dtype), a.layout == "F")
+    _check("sum", a, types.Number | types.Boolean | types.NPTimedelta)
+    return _along(_sum(_total_type(a, dtype), a.layout == "F"), a, axis, dtype)
 
 
-@rule(np.prod)
-@method(Array, "prod")
+@rule(np.prod, constants=True)
+@method(Array, "prod", constants=True)
 def product(a: Type, axis: Any = None, dtype: Any = None) -> _Code | None:
-    if not isinstance(a, Array):
+    if not isinstance(a := widen(a), Array):
         return None
-    _check("prod", a, axis)
-    return _product(_total_type(a, dtype), a.layout == "F")
+    _check("prod", a)
+    return _along(_product(_total_type(a, dtype), a.layout == "F"), a, axis, dtype)
 
 
-def _mean(array: Any, _: Any) -> Any:
+def _mean(array: Any, axis: Any, dtype: Any = None) -> Any:
     return array.sum() / array.size
 
 
-def _mean_of_integers(array: Any, _: Any) -> Any:
+def _mean_of_integers(array: Any, axis: Any, dtype: Any = None) -> Any:
     return array.sum(dtype=np.float64) / array.size
 
 
-@rule(np.mean)
-@method(Array, "mean")
+@rule(np.mean, constants=True)
+@method(Array, "mean", constants=True)
 def mean(a: Type, axis: Any = None) -> _Code | None:
-    if not isinstance(a, Array):
+    if not isinstance(a := widen(a), Array):
         return None
-    _check("mean", a, axis)
-    return _mean_of_integers if is_integral(a.dtype) else _mean
+    _check("mean", a)
+    return _along(_mean_of_integers if is_integral(a.dtype) else _mean, a, axis)
 
 
-def _var(array: Any, _: Any) -> Any:
+def _var(array: Any, axis: Any, dtype: Any = None) -> Any:
     middle, total = array.mean(), 0.0
     for item in array.flat:
         away = item - middle
@@ -114,18 +136,18 @@ def _var(array: Any, _: Any) -> Any:
     return total / array.size
 
 
-def _std(array: Any, _: Any) -> Any:
+def _std(array: Any, axis: Any, dtype: Any = None) -> Any:
     return math.sqrt(array.var())
 
 
-def _any(array: Any, _: Any) -> Any:
+def _any(array: Any, axis: Any, dtype: Any = None) -> Any:
     for item in array.flat:  # noqa: SIM110
         if item:
             return True
     return False
 
 
-def _all(array: Any, _: Any) -> Any:
+def _all(array: Any, axis: Any, dtype: Any = None) -> Any:
     for item in array.flat:  # noqa: SIM110
         if not item:
             return False
@@ -137,7 +159,7 @@ def _extreme(name: str) -> _Code:
     greatest, wants_position = name.endswith("max"), name.startswith("arg")
     message = f"{name}() needs at least one element, but the array is empty"
 
-    def extreme(array: Any, _: Any) -> Any:
+    def extreme(array: Any, axis: Any, dtype: Any = None) -> Any:
         if array.size == 0:
             raise ValueError(message)
         best, found = array.flat[0], 0
@@ -152,13 +174,13 @@ def _extreme(name: str) -> _Code:
 
 
 def _register(name: str, code: _Code, kinds: Any, *aliases: Any) -> None:
-    @rule(getattr(np, name), *aliases)
-    @method(Array, name)
+    @rule(getattr(np, name), *aliases, constants=True)
+    @method(Array, name, constants=True)
     def reduction(a: Type, axis: Any = None) -> _Code | None:
-        if not isinstance(a, Array):
+        if not isinstance(a := widen(a), Array):
             return None
-        _check(name, a, axis, kinds)
-        return code
+        _check(name, a, kinds)
+        return _along(code, a, axis)
 
 
 _ORDERED = types.Integer | types.Float | types.Boolean | types.NPDatetime | types.NPTimedelta
@@ -168,3 +190,30 @@ _register("min", _extreme("min"), _ORDERED, np.amin)
 _register("max", _extreme("max"), _ORDERED, np.amax)
 _register("argmin", _extreme("argmin"), _ORDERED)
 _register("argmax", _extreme("argmax"), _ORDERED)
+
+
+def _least(array: Any) -> Any:
+    """Python's `min` keeps the first item until it meets a smaller one, even if that is a NaN."""
+    if len(array) == 0:
+        raise ValueError("min() needs at least one element, but the array is empty")
+    best = array[0]
+    for item in array:
+        best = item if item < best else best
+    return best
+
+
+def _greatest(array: Any) -> Any:
+    if len(array) == 0:
+        raise ValueError("max() needs at least one element, but the array is empty")
+    best = array[0]
+    for item in array:
+        best = item if item > best else best
+    return best
+
+
+def _built_in(code: _Code) -> Callable[..., _Code | None]:
+    return lambda *args: code if len(args) == 1 and getattr(args[0], "ndim", 0) == 1 else None
+
+
+rule(min)(_built_in(_least))
+rule(max)(_built_in(_greatest))

@@ -106,8 +106,8 @@ def _typed(ufunc: np.ufunc, formulas: Formulas, args: tuple[Type, ...], out: Typ
         return None
     if any(isinstance(arg, Array) for arg in args):
         raise TypingError(
-            f"in a kernel, numpy.{ufunc.__name__}() makes no new array; index the arguments, or "
-            "pass an array to write to after them"
+            f"in a kernel, numpy.{ufunc.__name__}() makes no new array of these; index the "
+            "arguments"
         )
     if (impl := _on_scalars(ufunc, formulas, args)) is None or (emit := impl.emit) is None:
         return None
