@@ -1,5 +1,6 @@
 """Code for other libraries."""
 
+import math
 import re
 
 import pytest
@@ -66,6 +67,24 @@ def test_lto_keeps_the_kernel_and_inlines_cxx(link_kernel, mix_source):
     apart, inlined = (link_kernel(kernel, "void(int32[:])", lto=lto) for lto in (False, True))
     assert b".text.mix" in apart and b".text.mix" not in inlined
     assert b".text.kernel_kernel" in inlined
+
+
+def test_lto_keeps_fastmath():
+    @cuda.jit(fastmath=True)
+    def kernel(a):
+        a[0] = math.sqrt(a[1]) * a[2]
+
+    compiled = kernel.compile("void(float32[::1])")
+    for cc in ((9, 0), (12, 0)):
+        for ptx in (compiled.inspect_asm(cc), compiled.inspect_lto_ptx(cc)):
+            assert "sqrt.approx.ftz.f32" in ptx and "mul.ftz.f32" in ptx
+
+
+@pytest.mark.parametrize("major", [8, 9, 12])
+def test_launch_bounds_reach_the_ptx(major):
+    ptx, _ = cuda.compile_ptx(lambda: None, (), launch_bounds=(128, 2, 4), cc=(major, 0))
+    assert ".maxntid 128" in ptx and ".minnctapersm 2" in ptx
+    assert (".maxclusterrank 4" in ptx) == (major >= 9)
 
 
 def test_what_cannot_be_compiled_is_refused():

@@ -3,6 +3,7 @@ import pytest
 from llvmlite import ir
 
 from ferrule import cuda, types
+from ferrule.cuda import cgutils
 from ferrule.cuda.extending import inline_ptx, intrinsic
 from ferrule.kernels.errors import TypingError
 
@@ -114,6 +115,36 @@ def test_a_codegen_calls_python_which_can_raise(for_every_gpu):
     assert values.tolist() == [0, 7, 0]
     with pytest.raises(IndexError, match="too far"):
         kernel[1, 1](values, 3)
+    for_every_gpu(kernel)
+
+
+def test_cgutils_libdevice_and_a_variable(for_every_gpu):
+    @intrinsic
+    def root_at(typingctx, array, index):
+        def codegen(context, builder, signature, args):
+            double = context.get_value_type(types.float64)
+            cbrt = cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(double, [double]), "__nv_cbrt"
+            )
+            factor = ir.GlobalVariable(builder.module, double, builder.module.get_unique_name("f"))
+            factor.linkage, factor.initializer = "internal", double(10)
+            fields = context.make_array(array)(context, builder, args[0])
+            at = cgutils.unpack_tuple(builder, args[1])
+            item = cgutils.get_item_pointer(context, builder, array, fields, at, wraparound=True)
+            kept = cgutils.alloca_once_value(builder, builder.call(cbrt, [builder.load(item)]))
+            half = context.get_constant(types.complex128, 0.5 + 1j)
+            found = builder.fmul(builder.load(kept), builder.load(factor))
+            return cgutils.pack_array(builder, [found, builder.extract_value(half, 0)])
+
+        return types.UniTuple(types.float64, 2)(array, index), codegen
+
+    @cuda.jit
+    def kernel(out, cubes):
+        out[0], out[1] = root_at(cubes, (1, -2))
+        out[2] = root_at(cubes, (0, 1))[0]
+
+    kernel[1, 1](out := np.zeros(3), np.asfortranarray([[1.0, 8], [27, 64]]))
+    assert out == pytest.approx([30, 0.5, 20])
     for_every_gpu(kernel)
 
 

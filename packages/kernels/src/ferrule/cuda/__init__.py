@@ -86,6 +86,7 @@ _LAZY = {
 _MODULES = {
     "config": "ferrule.cuda.config",
     "bf16": "ferrule.cuda.bf16",
+    "cgutils": "ferrule.cuda.cgutils",
     "cudadrv": "ferrule.cuda.cudadrv",
     "devicearray": "ferrule.cuda.cudadrv.devicearray",
     "devices": "ferrule.cuda.cudadrv.devices",

@@ -126,9 +126,8 @@ def gather(typed: TypedFunction, values: list[Value]) -> list[Value]:
 def mark_as_kernel(program: Program, function: ir.Function) -> None:
     options = program.job.options
     notes = {"kernel": 1}
-    notes.update(
-        zip(("maxntidx", "minctasm", "maxclusterrank"), options.launch_bounds, strict=False)
-    )
+    keys = ["maxntidx", "minctasm", *["cluster_max_blocks"] * (program.job.cc >= (9, 0))]
+    notes.update(zip(keys, options.launch_bounds, strict=False))
     if options.max_registers:
         notes["maxnreg"] = options.max_registers
     program.kernels.append((function, notes))

@@ -67,8 +67,9 @@ def link_optimized(
     if not needed and (not wanted or cc in _too_new):
         return None
     _check_prototypes(lowered, cc, options)
+    flags = ["-lto", *nvvm.math_flags(options), *flags]
     try:
-        return _link(inputs(lowered, cc, options, lto=True), cc, options, ["-lto", *flags])
+        return _link(inputs(lowered, cc, options, lto=True), cc, options, flags)
     except (ToolError, CudaSupportError) as error:
         if needed:
             raise

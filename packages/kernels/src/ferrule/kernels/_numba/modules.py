@@ -11,16 +11,18 @@ from typing import Any
 _HERE = "ferrule.kernels._numba"
 _CUDA = "ferrule.cuda"
 _DISPATCHER = {"ferrule.kernels._runtime.dispatcher": "CUDADispatcher=Dispatcher"}
+_LAYOUT = {"ferrule.kernels._arrays.array": "prepare_shape_strides_dtype=check_layout"}
 
-#: A string names the module or namespace that stands in whole. A dict lists names by the module that has them:
-#: "theirs=ours" where they differ, and "*" for all that it has.
+#: A string names the module or namespace that stands in whole. A dict lists names by the module
+#: that has them: "theirs=ours" where they differ, and "*" for all that it has.
 TABLE: dict[str, str | dict[str, str]] = {
     "numba.cuda": {
-        f"{_HERE}.extras": "HAS_NUMBA implementation prepare_shape_strides_dtype",
+        f"{_HERE}.facts": "HAS_NUMBA implementation",
+        **_LAYOUT,
         "ferrule.types": "bool=boolean optional=Optional",
     },
     "numba.cuda.api": {_CUDA: "*"},
-    "numba.cuda.api_util": {f"{_HERE}.extras": "prepare_shape_strides_dtype"},
+    "numba.cuda.api_util": _LAYOUT,
     "numba.cuda.args": {"ferrule.kernels._runtime.transfers": "ArgHint In InOut Out wrap_arg"},
     "numba.cuda.cg": f"{_CUDA}:cg",
     "numba.cuda.compiler": {
@@ -56,6 +58,7 @@ TABLE: dict[str, str | dict[str, str]] = {
     },
     "numba.config": f"{_CUDA}.config",
     "numba.core": {},
+    "numba.core.cgutils": f"{_CUDA}.cgutils",
     "numba.core.config": f"{_CUDA}.config",
     "numba.core.errors": f"{_HERE}.errors",
     "numba.core.extending": "ferrule.kernels.extending",

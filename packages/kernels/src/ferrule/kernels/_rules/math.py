@@ -33,6 +33,8 @@ _KEEP_FLOAT16 = {*_EXACT, "cos", "sin", "exp", "exp2", "log", "log2", "log10"}
 
 def function_of(e: Emitter, name: str, x: ir.Value) -> ir.Value:
     """Emits a function of one float32 or float64."""
+    if name == "sqrt" and e.options.fastmath and x.type == F32:
+        return libdevice_function(e, name, x)  # Before sm_100, LLVM's own stays exact and slow.
     if name in _EXACT or name == "rint":
         return llvm_function(e, name, x)
     if name in _FACTORS:

@@ -28,7 +28,7 @@ def _libdevice() -> bytes:
 
 
 def math_flags(options: Options) -> list[str]:
-    """Returns the floating-point options. LTO-IR keeps them."""
+    """Returns the floating-point options. Under LTO nvJitLink needs them too."""
     return ["-ftz=1", "-prec-div=0", "-prec-sqrt=0", "-fma=1"] if options.fastmath else []
 
 
