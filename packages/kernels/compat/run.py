@@ -13,6 +13,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 VERSION = "0.30.4"
+#: How many tests numba-cuda itself finds in the listed files.
+TOTAL = 599
 
 
 def upstream_folder() -> Path:
@@ -62,6 +64,8 @@ def main(arguments: list[str]) -> int:
             "FERRULE_COMPAT_TESTS": str(upstream),
             "FERRULE_COMPAT_INTRUSIONS": str(intrusions),
         }
+        if tests is files:
+            environment["FERRULE_COMPAT_TOTAL"] = str(TOTAL)
         # The tests skip much under Numba's simulator, and the emulator needs no such allowance.
         if environment.pop("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
             environment.setdefault("FERRULE_BINDING", "emulator")

@@ -81,6 +81,7 @@ def _run(test):
 
 
 def _never_skip(reason):
+    assert isinstance(reason, str), "used as a decorator, this would drop the test"
     return _run
 
 
@@ -91,7 +92,7 @@ def _skip_if(condition):
 # The emulator runs what a GPU runs, and Ferrule needs neither cudadevrt nor a card before 7.5.
 skip_on_cudasim = skip_if_nvjitlink_missing = _never_skip
 skip_if_cudadevrt_missing = skip_unless_cc_53 = skip_unless_cc_60 = _run
-skip_on_standalone_numba_cuda = _never_skip
+skip_on_standalone_numba_cuda = _run
 skip_unless_cudasim = unittest.skip
 xfail_unless_cudasim = unittest.expectedFailure
 skip_if_external_memmgr = _skip_if(cuda.config.CUDA_MEMORY_MANAGER != "default")

@@ -2,6 +2,7 @@
 
 import collections
 import importlib
+import os
 import tomllib
 from pathlib import Path
 
@@ -26,7 +27,11 @@ def pytest_configure(config):
         raise pytest.UsageError("numba.cuda is not Ferrule; see the errors at start-up above")
 
 
-def pytest_collection_modifyitems(config, items):
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(session, config, items):
+    total = int(os.environ.get("FERRULE_COMPAT_TOTAL", len(items)))
+    if len(items) != total and not session.testsfailed:
+        raise pytest.UsageError(f"found {len(items)} tests, and numba-cuda finds {total}")
     emulated = driver.Device(0).code_format == "nvvm-ir"
     for item in items:
         if emulated and hasattr(item.module, "FUTURE_TIMEOUT"):

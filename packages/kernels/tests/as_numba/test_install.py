@@ -83,12 +83,15 @@ def test_every_listed_name_resolves_and_no_other_module(python, numba):
                 module = importlib.import_module(name)
                 for attribute in () if isinstance(rows, str) else modules._homes(rows):
                     getattr(module, attribute)
+        from numba.cuda.api_util import prepare_shape_strides_dtype
         from numba.cuda.args import wrap_arg
+        from numba.cuda.cg import this_grid
         from numba.cuda.core import config
-        from numba.cuda.cudadrv import devicearray
+        from numba.cuda.cudadrv import devicearray, nvvm
         from numba.cuda.types import f4
 
-        assert config is cuda.config and f4 is cuda.float32
+        assert config is cuda.config and f4 is cuda.float32 and this_grid is cuda.cg.this_grid
+        assert prepare_shape_strides_dtype((2, 3), None, "f4", "F") == ((2, 3), (4, 8), "f4")
         assert devicearray.__spec__.name == "ferrule.cuda.cudadrv.devicearray"
         for name in ("numba.cuda.lowering", "numba.cuda.core.ir", "numba.cuda.cudadrv.drvapi"):
             try:

@@ -138,6 +138,18 @@ def test_declared_types_convert_and_never_wrap():
     assert len(kernel.overloads) == 2
 
 
+def test_a_lone_signature_takes_an_array_of_the_other_signedness():
+    kernel = cuda.jit("void(int32[:], int64, int64)")(put)
+    out = cuda.device_array(1, np.uint32)
+    for value in (-1, -2):
+        kernel[1, 1](out, 0, value)
+        assert out[0] == 2**32 + value
+    two = cuda.jit(["void(int32[:], int64, int64)", "void(float32[:], int64, int64)"])(put)
+    for refusing, array in ((kernel, np.zeros(1, np.uint16)), (two, out)):
+        with pytest.raises(TypeError, match="No matching definition"):
+            refusing[1, 1](array, 0, 1)
+
+
 def test_a_declared_layout_is_checked():
     kernel = cuda.jit("void(float64[::1], int64, float64)")(put)
     with pytest.raises(TypeError, match="No matching definition"):

@@ -13,6 +13,8 @@ from ferrule.driver import (
 from ferrule.driver import CudaAPIError as CudaRuntimeError
 from ferrule.driver import CudaSupportError as NvrtcSupportError
 from ferrule.driver import CudaSupportError as NvvmSupportError
+from ferrule.kernels._toolchain._calls import ToolError as NvrtcError
+from ferrule.kernels._toolchain._calls import ToolError as NvvmError
 
 __all__ = [
     "CaptureError",
@@ -23,7 +25,9 @@ __all__ = [
     "CudaSupportError",
     "FatalError",
     "LinkerError",
+    "NvrtcError",
     "NvrtcSupportError",
+    "NvvmError",
     "NvvmSupportError",
     "OutOfMemoryError",
 ]

@@ -17,13 +17,15 @@ from ferrule.types import Type
 
 _RANKS = (types.Boolean, types.Integer, types.Float, types.Complex)
 _Time = types.NPDatetime | types.NPTimedelta
-_EXACT, _SAME_KIND, _SAFE, _LOSSY = 0, 1, 100, 10_000
+_EXACT, _SAME_KIND, _SAFE, _LOSSY, _OTHER_SIGN = 0, 1, 100, 10_000, 10**9
 
 
 def choose(signatures: Sequence[tuple[Type, ...]], args: list[Argument]) -> tuple[Type, ...] | None:
     """Returns the signature that takes the arguments with the least conversion, if any does."""
     best = min(signatures, key=lambda each: _total(each, args), default=None)
-    return None if best is None or _total(best, args) == math.inf else best
+    # Numba checks nothing against a lone signature, and programs rely on that for signedness.
+    worst = math.inf if len(signatures) == 1 else _OTHER_SIGN
+    return None if best is None or _total(best, args) >= worst else best
 
 
 def _total(wanted: Sequence[Type], args: list[Argument]) -> float:
@@ -45,12 +47,14 @@ def _cost(wanted: Type, argument: Argument) -> float:
     if isinstance(wanted, types.Tuple) and argument.items is not None:
         return _SAME_KIND + _total(wanted.types, argument.items)
     if isinstance(wanted, types.Array) and isinstance(found, types.Array) and array is not None:
-        alike = wanted.ndim == found.ndim and _same_element(wanted.dtype, found.dtype)
+        other_sign = _differ_in_sign(wanted.dtype, found.dtype)
+        fits = other_sign or _same_element(wanted.dtype, found.dtype)
+        alike = wanted.ndim == found.ndim and fits
         laid_out = wanted.layout in ("A", found.layout) or (
             wanted.layout == "F" and array.is_f_contiguous()
         )
         if alike and laid_out and (found.aligned or not wanted.aligned):
-            return _SAME_KIND + (wanted.layout == "A")
+            return _SAME_KIND + (wanted.layout == "A") + _OTHER_SIGN * other_sign
     if isinstance(wanted, types.Record) and _same_element(wanted, found):
         return _SAME_KIND
     if isinstance(wanted, types.CPointer):
@@ -68,6 +72,11 @@ def _cost(wanted: Type, argument: Argument) -> float:
     if not np.can_cast(types.as_dtype(found), types.as_dtype(wanted)):
         return _LOSSY + abs(target - source)
     return (_SAME_KIND if source == target else _SAFE) + getattr(wanted, "bitwidth", 0) / 128
+
+
+def _differ_in_sign(a: Type, b: Type) -> bool:
+    integers = isinstance(a, types.Integer) and isinstance(b, types.Integer)
+    return integers and a is not b and a.name.lstrip("u") == b.name.lstrip("u")
 
 
 def _same_element(wanted: Type, found: Type) -> bool:
