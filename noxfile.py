@@ -16,6 +16,9 @@ nox.options.sessions = [
     "lint", "types", "tests-core", "tests-emulator", "tests-ctypes", "tests-nvbinding",
 ]  # fmt: skip
 
+# Many tests start processes, and each would compile all of Ferrule's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 PACKAGES = ("driver-core", "driver-ctypes", "driver-nvbinding", "kernels", "testing")
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 TEST_TOOLS = ("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "ml_dtypes", "cloudpickle")

@@ -1,6 +1,7 @@
 """The benchmark's kernels give NumPy's values, and assemble for each generation of GPU."""
 
 import math
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 from ferrule import cuda, types
+from ferrule.kernels._compiler import lower
+from ferrule.kernels._job import CompileJob
 from ferrule.kernels._toolchain import nvjitlink
 
 f32, i32 = np.float32, np.int32
@@ -154,3 +157,27 @@ def test_assembles(kernels, case, cc):
     cubin, _ = nvjitlink.link([nvjitlink.Input("ptx", ptx.encode(), case.__name__)], cc)
     assert cubin.startswith(b"\x7fELF")
     assert case.__name__.encode() in cubin
+
+
+def compact_ir(kernels, case):
+    _, _, inputs, expected = case()
+    args = tuple(map(types.typeof, (*inputs, np.ascontiguousarray(expected))))
+    function = getattr(kernels, case.__name__).py_func
+    return lower(CompileJob(function, args, compact=True, small_integers=True))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_indices_take_no_64_bit_division_and_no_error_record(kernels, case):
+    lowered = compact_ir(kernels, case)
+    assert not re.search(r"= [su](div|rem) i64", lowered.ir)
+    assert lowered.raises == ()
+
+
+@pytest.mark.parametrize("case", [saxpy, stencil, matmul, transpose, nbody, conv3d])
+def test_indices_that_cannot_be_negative_are_not_wrapped(kernels, case):
+    assert not re.search(r"icmp slt i\d+ \S+, 0\n", compact_ir(kernels, case).ir)
+
+
+def test_only_a_strided_loop_over_narrow_elements_is_unrolled_further(kernels):
+    assert "llvm.loop.unroll.count" in compact_ir(kernels, histogram).ir
+    assert "llvm.loop" not in compact_ir(kernels, total).ir

@@ -13,6 +13,7 @@ from ferrule.kernels._passes import cleanup, heap
 from ferrule.kernels._passes.effects import written_parameters
 from ferrule.kernels._passes.narrowing import narrow
 from ferrule.kernels._passes.ranges import Ranges
+from ferrule.kernels._passes.unrolling import unroll_narrow_loads
 
 __all__ = ["heap", "run", "written_parameters"]
 
@@ -31,6 +32,7 @@ def run(module: ir.Module, hints: Hints) -> set[str]:
             narrow(function, Ranges(function, hints))
             cleanup.order_blocks(function)
             cleanup.remove_dead_code(function)
+        unroll_narrow_loads(function)
         for block in function.blocks:
             for each in block.instructions:
                 callee = each.callee if each.opname == "call" else None
