@@ -14,17 +14,18 @@ from ferrule.kernels.errors import Location
 class LineInfo:
     """The debug metadata of one module."""
 
-    def __init__(self, module: ir.Module) -> None:
-        self.module = module
+    def __init__(self, module: ir.Module, for_ptx: bool) -> None:
+        self.module, self.for_ptx = module, for_ptx
         self.unit: ir.DIValue | None = None
         self.file = cache(self._file)
         self.at = cache(self._at)
         module.add_named_metadata("llvm.module.flags", [I32(2), "Debug Info Version", I32(3)])
 
     def _file(self, path: str) -> ir.DIValue:
-        # ptxas reads only ASCII, and no escapes, in a file directive.
-        plain = "".join(c if " " <= c <= "~" and c not in '"\\' else "?" for c in path)
-        folder, name = os.path.split(plain.replace(os.sep, "/"))
+        path = path.replace(os.sep, "/").encode(errors="replace").decode()
+        if self.for_ptx:  # ptxas reads only ASCII, and no escapes, in a file directive.
+            path = "".join(c if " " <= c <= "~" and c not in '"\\' else "?" for c in path)
+        folder, name = os.path.split(path)
         return self.module.add_debug_info("DIFile", {"filename": name, "directory": folder})
 
     def describe(self, function: ir.Function, where: Location) -> None:

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import heapq
+from collections import defaultdict
 from types import CodeType, FunctionType
 from typing import Any
 
 from ferrule import types
+from ferrule.kernels._compiler import limits
 from ferrule.kernels._compiler.callables import Closure, Undefined
 from ferrule.kernels._compiler.constants import constant_type, derived, widen
 from ferrule.kernels._compiler.promotion import unify
 from ferrule.kernels._compiler.resolution import Functions, LeftOut, Resolved, Resolver
-from ferrule.kernels._frontend import read
+from ferrule.kernels._frontend import Unrolled, read
+from ferrule.kernels._frontend.graphs import reverse_postorder
 from ferrule.kernels._frontend.ir import Block, Value
+from ferrule.kernels._frontend.unrolling import loops
 from ferrule.kernels._job import Options
 from ferrule.kernels._language.base import Register
 from ferrule.kernels._rules.exceptions import as_exception
 from ferrule.kernels._rules.iteration import Iterator
 from ferrule.kernels.errors import CompileError, TypingError, UnsupportedError
 from ferrule.types import Constant, Type
+
+#: How many operations a function may grow to by unrolling.
+_MOST_UNROLLED = 100_000
 
 
 class Pending(Exception):
@@ -40,32 +48,71 @@ class TypedFunction:
         self.args, self.options = args, options
         self.resolver = Resolver(functions, options)
         self.blocks = read(self.code)
+        self.unrolled: Unrolled = ()
         self.result: Type | None = None
         self.types: dict[Value, Type] = {}
         #: The argument types of each call, and what it resolved to.
         self.calls: dict[Value, tuple[list[Type], Resolved]] = {}
         #: The targets that each reachable block can go to.
         self.edges: dict[Block, list[Block]] = {}
-        self.recursive = False
+        #: The outermost function of the recursion that it is part of.
+        self.cycle: TypedFunction | None = None
+        #: One of its calls has no type until the recursion's result is known.
+        self.waiting = False
         self.errors: dict[Value, CompileError] = {}
 
+    @property
+    def recursive(self) -> bool:
+        return self.cycle is not None
+
     def infer(self) -> None:
-        """Runs to a fixed point. An error counts only if it is still there at the end, because
-        a variable's type can be too narrow until all paths to it have been seen."""
-        self.calls.clear()
-        self.edges.setdefault(self.blocks[0], [])
-        order = {block: position for position, block in enumerate(self.blocks)}
-        loops = any(order[t] <= order[block] for block in self.blocks for t in block.targets)
-        while self._sweep() and loops:
-            pass
+        """Types the function, or raises the first error in it."""
+        self._propagate()
+        while self._unroll():
+            self._propagate()
         if self.errors:
             value, error = min(self.errors.items(), key=lambda item: item[0].where.line)
             raise error.at(value.where)
         self._check_iterators()
 
+    def _propagate(self) -> None:
+        """Runs to a fixed point. An error counts only if it is still there at the end, because
+        a variable's type can be too narrow until all paths to it have been seen."""
+        # A recursion's result may have changed. Reading a register is the one other call.
+        self.calls = {value: call for value, call in self.calls.items() if not value.args}
+        self.waiting = False
+        self.edges.setdefault(self.blocks[0], [])
+        order = {block: position for position, block in enumerate(self.blocks)}
+        readers = _readers(self.blocks)
+        # A block that has been passed waits for the next round, however many edges lead back.
+        pending, queued = sorted((0, order[block]) for block in self.edges), set(self.edges)
+        while pending:
+            round_, at = heapq.heappop(pending)
+            queued.remove(block := self.blocks[at])
+            stale = [each for value in self._visit(block) for each in readers[value]]
+            for each in (*stale, *self._open_edges(block)):
+                if each in self.edges and each not in queued:
+                    queued.add(each)
+                    heapq.heappush(pending, (round_ + (order[each] <= at), order[each]))
+
+    def _unroll(self) -> bool:
+        """Unrolls the first loop over a tuple of mixed types, if any, and starts again."""
+        for loop, (_, start) in enumerate(loops(self.blocks)):
+            items = self.types.get(start.args[0])
+            if not isinstance(items, types.Tuple) or len(set(map(widen, items.types))) < 2:
+                continue
+            if items.count * sum(len(block.body) for block in self.blocks) > _MOST_UNROLLED:
+                continue  # Its items get a common type instead, if there is one.
+            self.unrolled += ((loop, items.count),)
+            self.blocks = read(self.code, self.unrolled)
+            self.types, self.calls, self.edges, self.errors = {}, {}, {}, {}
+            self.result = self.result if self.recursive else None
+            return True
+        return False
+
     def _check_iterators(self) -> None:
         """An iterator is a value here, so a second use would start it again."""
-        homes = {
+        homes: dict[Value, Block | None] = {
             value: block
             for block in self.edges
             for value in block.body
@@ -74,43 +121,50 @@ class TypedFunction:
         for block in self.edges if homes else ():
             for user in (*block.phis, *block.body):
                 for value in filter(homes.__contains__, user.args):
-                    if homes[value] is not block:
+                    home = homes[value]
+                    if home is None or _can_repeat(block, without=home):
                         raise UnsupportedError(
-                            "in a kernel, an iterator is used once, where it is made; write the "
-                            "call in the for statement",
+                            "in a kernel, an iterator can be used only once; write the call that "
+                            "makes it in the for statement",
                             user.where,
                         )
-                    homes[value] = Block()
+                    homes[value] = None
 
-    def _sweep(self) -> bool:
-        changed = False
-        for block in self.blocks:
-            if block not in self.edges:
-                continue
-            for value in (*block.phis, *block.body):
-                self.errors.pop(value, None)
-                try:
-                    found = self._phi(value, block) if value.kind == "phi" else self._type(value)
-                except Pending:
-                    continue
-                except CompileError as error:
-                    self.errors[value] = error
-                    continue
+    def _visit(self, block: Block) -> list[Value]:
+        """Returns the values whose types have changed."""
+        changed = []
+        for value in (*block.phis, *block.body):
+            self.errors.pop(value, None)
+            try:
+                found = self._phi(value, block) if value.kind == "phi" else self._type(value)
                 if found is not None and found is not self.types.get(value):
-                    self.types[value], changed = found, True
-            for target in self._targets(block):
-                if target not in self.edges[block]:
-                    self.edges[block].append(target)
-                    self.edges.setdefault(target, [])
-                    changed = True
+                    limits.check_type(found)
+                    self.types[value] = found
+                    changed.append(value)
+            except Pending:
+                self.waiting = True
+            except limits.LimitError as error:
+                raise error.at(value.where) from None
+            except CompileError as error:
+                self.errors[value] = error
+            except Exception as error:
+                error.add_note(f"This happened while compiling\n{value.where.excerpt()}")
+                raise
         return changed
+
+    def _open_edges(self, block: Block) -> list[Block]:
+        new = [target for target in self._targets(block) if target not in self.edges[block]]
+        self.edges[block] += new
+        for target in new:
+            self.edges.setdefault(target, [])
+        return new
 
     def _targets(self, block: Block) -> list[Block]:
         last = block.body[-1]
         if last.kind != "branch":
             return block.targets
         if not self.options.debug:
-            passing = [each for each in block.targets if not each.targets[0].fails_assert]
+            passing = [each for each in block.targets if not each.fails_assert]
             if len(passing) == 1:
                 return passing
         condition = self.types.get(last.args[0])
@@ -177,6 +231,7 @@ class TypedFunction:
         return result
 
     def _constant(self, value: Value, constant: Any, literal: bool = True) -> Type:
+        limits.check_constant(constant)
         if isinstance(constant, Register):
             args: list[Type] = [Constant(constant)]
             self.calls[value] = args, self.resolver.resolve(args)
@@ -201,6 +256,25 @@ class TypedFunction:
         except ValueError:
             name = self.code.co_freevars[position]
             raise TypingError(f"{name!r} has no value yet; assign it before the launch") from None
+
+
+def _readers(blocks: list[Block]) -> defaultdict[Value, list[Block]]:
+    """Returns the blocks that need another visit when a value's type changes."""
+    readers: defaultdict[Value, list[Block]] = defaultdict(list)
+    for block in blocks:
+        own = {*block.phis, *block.body}
+        for value in (*block.phis, *block.body):
+            for arg in value.args:
+                if value.kind == "phi" or arg not in own:
+                    readers[arg].append(block)
+    return readers
+
+
+def _can_repeat(block: Block, without: Block) -> bool:
+    if block is without:
+        return False
+    reached = reverse_postorder(block, lambda each: [] if each is without else each.targets)
+    return any(block in each.targets for each in reached if each is not without)
 
 
 def _spread(args: list[Type]) -> list[Type]:

@@ -23,14 +23,13 @@ from ferrule.types import Type
 
 #: Inlining lets the range analysis see through calls. Only the first call of a function with
 #: more instructions than this is inlined, so that the code grows no faster than the source.
-_INLINE_LIMIT = 400
+_INLINE_LIMITS = {"never": -1, "auto": 400, "always": 5000}
 
 
 def call_function(e: Emitter, typed: TypedFunction, args: Sequence[Value], result: Type) -> Value:
     """Emits a call, and converts what it returns to `result`."""
     size = e.program.memo.get(("size", typed), 0)
-    wish = typed.options.inline
-    if typed.recursive or wish == "never" or (wish == "auto" and size > _INLINE_LIMIT):
+    if typed.recursive or size > _INLINE_LIMITS[typed.options.inline]:
         value = _call_outlined(e, typed, args)
     else:
         value = emit_body(e, typed, args)
@@ -41,6 +40,7 @@ def emit_body(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> Value:
     """Emits a function's code at the current place, and returns its result."""
     outer, where, start = getattr(e, "resolver", typed.resolver), e.where, e.emitted
     e.resolver = typed.resolver
+    e.program.links += typed.options.link
     result = _Body(e, typed, args).emit()
     e.resolver = outer
     e.locate(where)
@@ -100,7 +100,7 @@ class _Body:
                 given = self.read(value.args[0])
                 result = e.convert(given.value, given.type, typed.result)
                 self.returns.append((e.block, result))
-            case "raise" if block.fails_assert and not typed.options.debug:
+            case "raise" if block.assertion and not typed.options.debug:
                 e.may_raise = True
                 e.branch(e.unwind)  # Python has dropped the code after `assert False`.
             case "raise":

@@ -17,6 +17,7 @@ from ferrule.kernels._compiler.program import Program
 from ferrule.kernels._compiler.reporting import REPORT
 from ferrule.kernels._compiler.specialization import Specializations, check_result
 from ferrule.kernels._job import CompileJob, Lowered
+from ferrule.kernels._numba.callees import adopt_overloads
 from ferrule.kernels.errors import CompileError, Location, TypingError
 from ferrule.types import Type
 
@@ -24,6 +25,7 @@ _VARARGS = 0x04
 
 
 def lower(job: CompileJob) -> Lowered:
+    adopt_overloads()
     try:
         with room_to_recurse():
             return _lower(job)

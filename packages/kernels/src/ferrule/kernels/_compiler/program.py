@@ -32,8 +32,9 @@ class Program:
         self.hints = Hints()
         options = job.options
         wants_lines = options.lineinfo or options.debug or job.checked
-        self.lines = LineInfo(self.module) if wants_lines else None
-        self.module.add_named_metadata("nvvmir.version", [I32(2), I32(0)])
+        self.lines = LineInfo(self.module, for_ptx=not job.checked) if wants_lines else None
+        version = (2, 0, 3, 1) if wants_lines else (2, 0)  # LTO wants that of the debug format too.
+        self.module.add_named_metadata("nvvmir.version", list(map(I32, version)))
         self.raises: list[RaiseSite] = []
         self.kernels: list[tuple[ir.Function, dict[str, int]]] = []
         self.cooperative = False

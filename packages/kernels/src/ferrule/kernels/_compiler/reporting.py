@@ -34,7 +34,7 @@ def report(e: Emitter, exception: type[BaseException], args: Sequence[Any]) -> N
             return arg
         wide = _slot_type(arg.type)
         slots.append(e.bitcast(e.convert(arg.value, arg.type, wide), I64))
-        return wide
+        return arg.type if arg.type is types.boolean else wide
 
     shown = tuple(map(show, args))
     if len(slots) > ERROR_VALUES:

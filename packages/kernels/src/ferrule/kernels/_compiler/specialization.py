@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from types import FunctionType
+from collections import Counter
+from types import CodeType, FunctionType
 
 from ferrule import types
 from ferrule.kernels._compiler.callables import Closure
 from ferrule.kernels._compiler.constants import derived, widen
 from ferrule.kernels._compiler.inference import Pending, TypedFunction
+from ferrule.kernels._compiler.limits import MAX_CALL_DEPTH, MAX_SPECIALIZATIONS, LimitError
 from ferrule.kernels._compiler.lowering import call_function
 from ferrule.kernels._compiler.promotion import best_signature, cost
 from ferrule.kernels._compiler.registry import Impl
@@ -15,13 +17,10 @@ from ferrule.kernels._job import Options
 from ferrule.kernels.errors import CompileError, TypingError
 from ferrule.types import Signature, Type
 
-MAX_CALL_DEPTH = 100
+#: How many sets of constants a function that does not compile is tried with.
+_MOST_RETRIES = 16
 
 _Key = tuple[FunctionType | Closure, tuple[Type, ...], Options]
-
-
-class TooDeep(CompileError):
-    """Calls nest past the limit."""
 
 
 class Specializations:
@@ -31,6 +30,10 @@ class Specializations:
         self.known: dict[_Key, TypedFunction] = {}
         self.failed: dict[_Key, CompileError] = {}
         self.active: list[TypedFunction] = []
+        #: Those whose result was asked for before it was final.
+        self.reentered: set[TypedFunction] = set()
+        self.forms: Counter[CodeType] = Counter()
+        self.failed_retries: Counter[CodeType] = Counter()
 
     def __call__(
         self,
@@ -49,10 +52,14 @@ class Specializations:
             # It may need its arguments as constants, for the shape of an array say. Trying that
             # second keeps helpers from being typed once for each number that they are given.
             known = tuple(map(derived, args))
-            if declared or known == wide:
+            code = _code(callee)
+            hopeless = self.failed_retries[code] >= _MOST_RETRIES
+            if declared or known == wide or hopeless or any(f.code is code for f in self.active):
                 raise
+            self.failed_retries[code] += 1
             typed = self.get(callee, known, options)
-        if typed.result is None and typed in self.active and result is None:
+            self.failed_retries[code] -= 1
+        if typed.result is None and result is None and (typed.waiting or typed in self.active):
             raise Pending
         result = result or typed.result or types.none
         check_result(typed, result)
@@ -65,15 +72,9 @@ class Specializations:
         if key in self.failed:
             raise self.failed[key]
         if (typed := self.known.get(key)) is not None:
-            if typed in self.active:
-                for member in self.active[self.active.index(typed) :]:
-                    member.recursive = True
+            self._close_cycle(typed)
             return typed
-        if len(self.active) >= MAX_CALL_DEPTH:
-            raise TooDeep(
-                f"calls nest more than {MAX_CALL_DEPTH} deep; a recursive function must call "
-                "itself with the types that it was given"
-            )
+        self._check_limits(_code(callee))
         start = len(self.known)
         typed = self.known[key] = TypedFunction(callee, args, options, self)
         self.active.append(typed)
@@ -86,23 +87,39 @@ class Specializations:
             raise
         finally:
             self.active.pop()
-        if typed.recursive and typed.result is None and any(f.recursive for f in self.active):
-            del self.known[key]
-            raise Pending
         return typed
+
+    def _close_cycle(self, callee: TypedFunction) -> None:
+        """Marks the functions that a call leads back to, at once or through those that it calls."""
+        if callee in self.active:
+            self.reentered.add(callee)
+        while callee.cycle and callee.cycle is not callee:
+            callee = callee.cycle
+        if callee in self.active:
+            for member in self.active[self.active.index(callee) :]:
+                member.cycle = callee
+
+    def _check_limits(self, code: CodeType) -> None:
+        if len(self.active) > MAX_CALL_DEPTH:
+            raise LimitError(
+                f"calls nest more than {MAX_CALL_DEPTH} deep; use fewer levels, and let a "
+                "recursive function call itself with the types that it was given"
+            )
+        self.forms[code] += 1
+        if self.forms[code] > MAX_SPECIALIZATIONS:
+            raise LimitError(
+                f"{code.co_name}() is needed for more than {MAX_SPECIALIZATIONS} different lists "
+                "of argument types; call it with fewer types, and keep long data in arrays"
+            )
 
     def _infer(self, typed: TypedFunction, start: int) -> None:
         while True:
             assumed = typed.result
             typed.infer()
-            if not typed.recursive or typed.result is assumed:
+            if typed not in self.reentered or typed.result is assumed:
                 break
             self._forget_recursive(start + 1)  # They were typed with the earlier result.
-        if (
-            typed.recursive
-            and typed.result is None
-            and not any(caller.recursive for caller in self.active[:-1])
-        ):
+        if typed.result is None and typed.waiting and typed.cycle is typed:
             raise TypingError(
                 f"{typed.code.co_name}() calls itself on every path; give it one that returns",
                 typed.blocks[0].body[0].where,
@@ -112,6 +129,10 @@ class Specializations:
         for key in list(self.known)[start:]:
             if self.known[key].recursive:
                 del self.known[key]
+
+
+def _code(callee: FunctionType | Closure) -> CodeType:
+    return callee.code if isinstance(callee, Closure) else callee.__code__
 
 
 def check_result(typed: TypedFunction, declared: Type) -> None:

@@ -24,16 +24,21 @@ def _read(code: CodeType, file: str, identity: int, unrolled: Unrolled) -> list[
         unrolling.unroll(entry, loop, count)
     blocks = ssa.construct(entry)
     for block in blocks:
-        if (last := block.body[-1]).kind == "branch":
-            for edge in block.targets:
-                edge.fails_assert = _fails_assert(edge, last.where)
+        if block.assertion:
+            _mark_failing_edges(block, block.assertion)
     return blocks
 
 
-def _fails_assert(edge: Block, test: Location) -> bool:
+def _mark_failing_edges(block: Block, at: Location) -> None:
     """The test of an `if` can lead to `assert False` as well, but it stands before that."""
-    block = edge.targets[0]
-    if len(block.body) == 1 and block.body[0].kind == "jump":  # A chained comparison tidies up.
-        block = block.targets[0]
-    at = block.assertion
-    return at is not None and (at.line, at.column or 0) <= (test.line, test.column or 0)
+    edges, pending = [], [block]
+    while pending:
+        edge = pending.pop()
+        for source in edge.sources:
+            if source.body[-1].kind == "branch":
+                edges.append((edge, source.body[-1].where))
+            elif len(source.body) == 1:
+                pending.append(source)
+    if any((test.line, test.column or 0) >= (at.line, at.column or 0) for _, test in edges):
+        for edge, _ in edges:
+            edge.fails_assert = True

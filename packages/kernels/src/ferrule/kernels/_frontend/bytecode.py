@@ -5,13 +5,14 @@ from __future__ import annotations
 import dis
 import operator
 import sys
-from collections import Counter
+from functools import cache
 from types import CodeType
-from typing import Any, NoReturn
+from typing import Any
 
-from ferrule.kernels._frontend.ir import NULL, Block, Call, Kind, Op, Value
+from ferrule.kernels._frontend.builder import Builder
+from ferrule.kernels._frontend.ir import NULL, Block, Call, Op, Value
 from ferrule.kernels._frontend.operators import BINARY
-from ferrule.kernels.errors import Location, UnsupportedError
+from ferrule.kernels.errors import Location
 
 _VERSION = sys.version_info[:2]
 _VARARGS, _VARKEYWORDS = 0x04, 0x08
@@ -35,14 +36,14 @@ _INTRINSICS = {5: operator.pos, 6: Op.TO_TUPLE}
 _REFUSALS = {
     "GENERATOR": "generators are not supported; use a for loop",
     "AND_CLEAR": "comprehensions are not supported; use a for loop",
+    "MATCH": "only literal patterns are supported in match; use if",
     "MAP": "dicts and **keywords are not supported; use a named tuple",
     "BUILD_SET": "sets are not supported; use a tuple",
     "IMPORT": "import is not supported; import at the top of the module",
-    "WITH": "with is not supported",
+    "BEFORE_WITH": "with is not supported",
     "SPECIAL": "with is not supported",
     "_GLOBAL": "globals cannot be assigned; pass an array and write to that",
     "CLASS": "classes are not supported; use a named tuple or a record",
-    "MATCH": "only literal patterns are supported in match; use if",
     "DELETE": "del is supported only for variables",
     "FORMAT": "format specifications are not supported; leave out the ':' or '!' part",
     "CONVERT": "format specifications are not supported; leave out the ':' or '!' part",
@@ -54,26 +55,15 @@ def translate(code: CodeType) -> Block:
     return _Translator(code).run()
 
 
-class _Translator:
+class _Translator(Builder):
     def __init__(self, code: CodeType) -> None:
-        self.code = code
-        bytecode = dis.Bytecode(code)
-        self.instructions = list(bytecode)
+        bytecode: Any = dis.Bytecode(code)
+        self.instructions: list[dis.Instruction] = list(bytecode)
         self.position = {each.offset: i for i, each in enumerate(self.instructions)}
-        self.guarded = {entry.start for entry in bytecode.exception_entries}  # type: ignore[attr-defined]
-        self.where = Location(code.co_filename, code.co_name, code.co_firstlineno)
-        self.block = Block()
-        self.stack: list[Value] = []
-        self.blocks: dict[int, Block] = {}
-        self.pending: list[tuple[int, int]] = []
+        self.guarded = {entry.start for entry in bytecode.exception_entries}
         self.keywords: tuple[str, ...] = ()
-        self.inner: dict[str, Value] = {}
-        self.stores = Counter(
-            name
-            for each in self.instructions
-            for verb, name in _variable_accesses(each)
-            if verb == "STORE"
-        )
+        accesses = (access for each in self.instructions for access in _variable_accesses(each))
+        super().__init__(code, (name for verb, name in accesses if verb == "STORE"))
 
     def run(self) -> Block:
         code, entry = self.code, self.block
@@ -105,69 +95,6 @@ class _Translator:
                 return None
             self.step(each)
         return None
-
-    def refuse(self, message: str) -> NoReturn:
-        raise UnsupportedError(f"in a kernel, {message}", self.where)
-
-    def add(self, kind: Kind, args: list[Value], data: Any = None) -> Value:
-        value = Value(kind, args, data, self.where)
-        self.block.body.append(value)
-        return value
-
-    def const(self, value: Any) -> Value:
-        return self.add("const", [], tuple(value) if isinstance(value, frozenset) else value)
-
-    def op(self, function: Any, *args: Value) -> Value:
-        return self.add("op", list(args), function)
-
-    def pop(self, count: int) -> list[Value]:
-        values = self.stack[len(self.stack) - count :]
-        del self.stack[len(self.stack) - count :]
-        return values
-
-    def variable(self, name: str | int) -> Value:
-        if name not in self.block.variables:
-            self.block.variables[name] = phi = Value("phi", [], name, self.where)
-            self.block.phis.append(phi)
-        return self.block.variables[name]
-
-    def load(self, name: str, within: tuple[str, ...] = ()) -> Value:
-        if name in self.code.co_freevars:
-            return self.add("free", [], self.code.co_freevars.index(name))
-        if name in within:
-            self.refuse(f"the inner function {name} cannot call itself; move it to the module")
-        if made := self.inner.get(name):
-            # An inner function sees its variables as they are at the call, so capture them anew.
-            return self.closure(made.data, made.args[0], (*within, name))
-        return self.variable(name)
-
-    def closure(self, code: CodeType, defaults: Value, within: tuple[str, ...] = ()) -> Value:
-        captured = [self.load(name, within) for name in code.co_freevars]
-        return self.add("closure", [defaults, *captured], code)
-
-    def store(self, name: str, value: Value) -> None:
-        if name in self.code.co_freevars:
-            self.refuse(f"the nonlocal {name} cannot be assigned; return the new value")
-        if value.kind == "closure" and value.data.co_freevars:
-            if self.stores[name] > 1:
-                self.refuse(f"the inner function {name} is assigned twice; use two names")
-            self.inner[name] = value
-        value.variable = value.variable or name
-        self.block.variables[name] = value
-
-    def jump(self, offset: int) -> None:
-        if offset not in self.blocks:
-            self.blocks[offset] = Block()
-            self.pending.append((offset, len(self.stack)))
-        self.block.variables.update(enumerate(self.stack))
-        self.add("jump", [])
-        self.block.targets.append(self.blocks[offset])
-
-    def branch(self, condition: Value) -> list[Block]:
-        """Each edge gets a block of its own, for what happens to the stack along it."""
-        self.add("branch", [condition])
-        self.block.targets = [Block(), Block()]
-        return self.block.targets
 
     def leave(self, each: dis.Instruction, position: int) -> bool:
         """Translates an instruction if it ends the block."""
@@ -237,7 +164,8 @@ class _Translator:
             case "LOAD_CONST" | "LOAD_SMALL_INT":
                 push(self.const(each.argval))
             case "LOAD_ASSERTION_ERROR" | "LOAD_COMMON_CONSTANT":
-                self.block.fails_assert |= arg == 0
+                if arg == 0:
+                    self.block.assertion = self.where
                 push(self.const((AssertionError, NotImplementedError, tuple, all, any)[arg]))
             case "LOAD_GLOBAL":
                 if arg & 1:
@@ -326,15 +254,29 @@ class _Translator:
         value, function = self.pop(2)
         if flag == 0x01:
             function.args[0] = value
-        elif value.kind != "const" and value in self.block.body:
-            self.block.body.remove(value)  # Cells or annotations, which nothing reads.
+        else:
+            self.discard(value)  # Cells or annotations, which nothing reads.
         self.stack.append(function)
+
+    def discard(self, value: Value) -> None:
+        """Takes back an expression of this block, but not the variables that it reads."""
+        if value.variable is None and value in self.block.body:
+            self.block.body.remove(value)
+            for arg in value.args * (value.kind != "closure"):
+                self.discard(arg)
 
 
 def _variable_accesses(each: dis.Instruction) -> list[tuple[str, str]]:
     """Returns ("LOAD" or "STORE", name) for each variable that an instruction touches."""
-    words = each.opname.split("_")
-    if not {"FAST", "DEREF", "CLOSURE"} & set(words) or {"CLEAR", "DELETE"} & set(words):
+    if not (verbs := _verbs(each.opname)):
         return []
     names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
-    return list(zip((word for word in words if word in ("LOAD", "STORE")), names, strict=True))
+    return list(zip(verbs, names, strict=True))
+
+
+@cache
+def _verbs(opname: str) -> list[str]:
+    words = opname.split("_")
+    if not {"FAST", "DEREF", "CLOSURE"} & set(words) or {"CLEAR", "DELETE"} & set(words):
+        return []
+    return [word for word in words if word in ("LOAD", "STORE")]

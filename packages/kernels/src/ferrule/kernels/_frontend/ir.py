@@ -73,4 +73,7 @@ class Block:
         self.sources: list[Block] = []
         #: The last value of each variable and stack slot that the block reads or assigns.
         self.variables: dict[str | int, Value] = {}
+        #: The `assert` whose exception the block raises.
+        self.assertion: Location | None = None
+        #: The branch that leads here is part of an `assert`, which fails if it comes here.
         self.fails_assert = False

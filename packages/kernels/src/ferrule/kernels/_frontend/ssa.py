@@ -1,60 +1,100 @@
-"""Connects each read of a variable to the assignments that reach it."""
+"""Connects each read of a variable to the assignments that reach it, after Cytron and others."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections import defaultdict
 
+from ferrule.kernels._frontend.graphs import dominators, reverse_postorder
 from ferrule.kernels._frontend.ir import NULL, Block, Value
-
-Node = TypeVar("Node")
-
-
-def reverse_postorder(entry: Node, targets: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """Orders a graph so that only the edges that close loops point backwards."""
-    order, seen = [], {entry}
-    path = [(entry, list(targets(entry)))]
-    while path:
-        pending = path[-1][1]
-        if not pending:
-            order.append(path.pop()[0])
-        elif (target := pending.pop()) not in seen:
-            seen.add(target)
-            path.append((target, list(targets(target))))
-    return order[::-1]
 
 
 def construct(entry: Block) -> list[Block]:
-    """Fills in the phis that stand for reads, and drops those that choose nothing."""
+    """Replaces the empty phis that stand for reads with values, and with phis where paths meet."""
     blocks = reverse_postorder(entry, lambda block: block.targets)
     for block in blocks:
         for target in block.targets:
             target.sources.append(block)
-    _connect(blocks)
-    same = _trivial_phis(blocks)
+    dominator = dominators(blocks, lambda block: block.sources)
+    reads = {block: block.phis for block in blocks}
+    undefined = {
+        read.data: Value("undefined", [], read.data, read.where)
+        for block in blocks
+        for read in block.phis
+    }
     for block in blocks:
-        block.phis = [phi for phi in block.phis if phi not in same]
+        for read in block.phis:
+            if block.variables[read.data] is read:
+                del block.variables[read.data]  # What remains are the assignments.
+        block.phis = []
+    _place_phis(blocks, dominator, undefined)
+    same = _connect(entry, dominator, reads, undefined)
+    _find_trivial_phis(blocks, same)
+    for block in blocks:
         for value in (*block.phis, *block.body):
             args = (_follow(arg, same) for arg in value.args)
             value.args = [arg for arg in args if value.kind != "call" or arg.data is not NULL]
-    _drop_unused_phis(blocks)
+    # A variable that nobody reads again may hold unrelated types on two paths.
+    used = _used(blocks)
+    for block in blocks:
+        block.phis = [phi for phi in block.phis if phi in used]
+    entry.body[-1:-1] = filter(used.__contains__, undefined.values())
     return blocks
 
 
-def _connect(blocks: list[Block]) -> None:
-    pending = [(block, phi) for block in blocks for phi in block.phis]
-    while pending:
-        block, phi = pending.pop()
-        if not block.sources:
-            phi.kind = "undefined"
+def _place_phis(
+    blocks: list[Block], dominator: dict[Block, Block], undefined: dict[str | int, Value]
+) -> None:
+    """Puts a phi wherever a path with an assignment joins one that may be without it."""
+    frontier: defaultdict[Block, dict[Block, None]] = defaultdict(dict)
+    assigned: defaultdict[str | int, list[Block]] = defaultdict(list)
+    for block in blocks:
+        for name in block.variables:
+            assigned[name].append(block)
         for source in block.sources:
-            if phi.data not in source.variables:
-                source.variables[phi.data] = earlier = Value("phi", [], phi.data, phi.where)
-                source.phis.append(earlier)
-                pending.append((source, earlier))
-            phi.args.append(source.variables[phi.data])
-    entry = blocks[0]
-    entry.body[:0], entry.phis = entry.phis, []
+            while source is not dominator[block] and block not in frontier[source]:
+                frontier[source][block] = None
+                source = dominator[source]
+    for name, start in undefined.items():
+        pending, joins = assigned[name], set()
+        while pending:
+            for join in frontier[pending.pop()]:
+                if join not in joins:
+                    joins.add(join)
+                    pending.append(join)
+                    join.phis.append(Value("phi", [start] * len(join.sources), name, start.where))
+
+
+def _connect(
+    entry: Block,
+    dominator: dict[Block, Block],
+    reads: dict[Block, list[Value]],
+    undefined: dict[str | int, Value],
+) -> dict[Value, Value]:
+    """Walks the tree of dominators with each variable's value, and returns that of each read."""
+    children: defaultdict[Block, list[Block]] = defaultdict(list)
+    for block, parent in dominator.items():
+        children[parent].append(block)
+    edges = {(source, block): at for block in reads for at, source in enumerate(block.sources)}
+    same: dict[Value, Value] = {}
+    current = dict(undefined)
+    pending: list[Block | dict[str | int, Value]] = [entry]
+    while pending:
+        step = pending.pop()
+        if isinstance(step, dict):  # The way back up.
+            current.update(step)
+            continue
+        merged = {phi.data: phi for phi in step.phis}
+        pending.append(
+            {name: current[name] for name in (*merged, *step.variables) if name in current}
+        )
+        current.update(merged)
+        same.update((read, current[read.data]) for read in reads[step])
+        current.update(step.variables)
+        for target in step.targets:
+            for phi in target.phis:
+                phi.args[edges[step, target]] = current[phi.data]
+        pending += children[step]
+    return same
 
 
 def _follow(value: Value, same: dict[Value, Value]) -> Value:
@@ -67,8 +107,7 @@ def _follow(value: Value, same: dict[Value, Value]) -> Value:
     return value
 
 
-def _trivial_phis(blocks: list[Block]) -> dict[Value, Value]:
-    same: dict[Value, Value] = {}
+def _find_trivial_phis(blocks: list[Block], same: dict[Value, Value]) -> None:
     phis = [phi for block in blocks for phi in block.phis]
     while True:
         for phi in phis:
@@ -77,18 +116,19 @@ def _trivial_phis(blocks: list[Block]) -> dict[Value, Value]:
                 same[phi] = choices.pop()
         left = [phi for phi in phis if phi not in same]
         if len(left) == len(phis):
-            return same
+            return
         phis = left
 
 
-def _drop_unused_phis(blocks: list[Block]) -> None:
-    """A variable that nobody reads again may hold unrelated types on two paths."""
-    pending = [arg for block in blocks for value in block.body for arg in value.args]
+def _used(blocks: list[Block]) -> set[Value]:
+    """Also gives each phi the place of its first use, which is where its errors are shown."""
+    pending = [value for block in blocks for value in block.body][::-1]
     used = set()
     while pending:
-        value = pending.pop()
-        if value.kind == "phi" and value not in used:
-            used.add(value)
-            pending += value.args
-    for block in blocks:
-        block.phis = [phi for phi in block.phis if phi in used]
+        user = pending.pop()
+        for value in user.args:
+            if value.kind in ("phi", "undefined") and value not in used:
+                value.where = user.where
+                used.add(value)
+                pending.append(value)
+    return used

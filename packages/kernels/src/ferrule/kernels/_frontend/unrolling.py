@@ -6,8 +6,8 @@ import copy
 import operator
 from collections.abc import Iterable
 
+from ferrule.kernels._frontend.graphs import reverse_postorder
 from ferrule.kernels._frontend.ir import Block, Op, Value
-from ferrule.kernels._frontend.ssa import reverse_postorder
 
 
 def loops(blocks: Iterable[Block]) -> list[tuple[Block, Value]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from ferrule.kernels._frontend.ssa import reverse_postorder
+from ferrule.kernels._frontend.graphs import reverse_postorder
 
 _EFFECTS = (ir.Terminator, ir.StoreInstr, ir.CallInstr, ir.AtomicRMW, ir.CmpXchg, ir.Unreachable)
 #: By identity, since llvmlite hashes and compares a constant by its text.
@@ -24,14 +24,42 @@ def inputs(instruction: ir.Instruction) -> Sequence[ir.Value]:
 
 
 def order_blocks(function: ir.Function) -> None:
-    """Puts the blocks in reverse postorder, without those that nothing leads to."""
-    function.blocks[:] = reverse_postorder(function.blocks[0], targets)
+    """Puts the reachable blocks in a reverse postorder that keeps each loop's together."""
+    blocks = reverse_postorder(function.blocks[0], targets)
+    if exits := _loop_exits(blocks):
+        blocks = reverse_postorder(blocks[0], lambda each: targets(each) + exits.get(each, []))
+    function.blocks[:] = blocks
     edges = {(block, target) for block in function.blocks for target in targets(block)}
     for block in function.blocks:
         for phi in block.instructions:
             if phi.opname != "phi":
                 break
             phi.incomings = [pair for pair in phi.incomings if (pair[1], block) in edges]
+
+
+def sources_of(blocks: Sequence[ir.Block]) -> dict[ir.Block, list[ir.Block]]:
+    sources: dict[ir.Block, list[ir.Block]] = {block: [] for block in blocks}
+    for block in blocks:
+        for target in targets(block):
+            sources[target].append(block)
+    return sources
+
+
+def _loop_exits(blocks: Sequence[ir.Block]) -> dict[ir.Block, list[ir.Block]]:
+    """Returns the blocks that each loop leads to, by the loop's first block."""
+    order, sources = {block: at for at, block in enumerate(blocks)}, sources_of(blocks)
+    exits = {}
+    for head in blocks:
+        pending = [source for source in sources[head] if order[source] >= order[head]]
+        if not pending:
+            continue
+        members = {head: None}
+        while pending:
+            if (block := pending.pop()) not in members:
+                members[block] = None
+                pending += sources[block]
+        exits[head] = [each for block in members for each in targets(block) if each not in members]
+    return exits
 
 
 def follow(value: ir.Value, replacements: Replacements) -> ir.Value:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import islice
 
 from llvmlite import ir
 
 from ferrule.kernels._abi import COMPACT_LIMIT
 from ferrule.kernels._compiler.hints import IN_RANGE, INDEX, REMAINDER, Hints, Interval
+from ferrule.kernels._frontend.graphs import dominators
 from ferrule.kernels._passes import intervals
-from ferrule.kernels._passes.cleanup import targets
+from ferrule.kernels._passes.cleanup import sources_of, targets
 from ferrule.kernels._passes.intervals import EITHER, FALSE, TRUE, fits, full, hull, overlap
 
 BINARY = {
@@ -20,6 +22,8 @@ BINARY = {
 _LOWS = (1, 0, -1, -COMPACT_LIMIT, -(2**31))
 _HIGHS = (COMPACT_LIMIT, 2**31 - 1, 2**32 - 1)
 _PATIENCE = 12
+#: Each branch copies the facts, so the oldest go when there are more.
+_MOST_FACTS = 400
 
 #: What the branches on the way to a place say about values, by their identity.
 Facts = dict[int, Interval]
@@ -39,21 +43,17 @@ class Ranges:
         #: The edges that can be taken.
         self.edges: set[tuple[ir.Block, ir.Block]] = set()
         self.order = {block: position for position, block in enumerate(self.blocks)}
-        self.sources: dict[ir.Block, list[ir.Block]] = {block: [] for block in self.blocks}
-        for block in self.blocks:
-            for target in targets(block):
-                self.sources[target].append(block)
+        self.sources = sources_of(self.blocks)
         self.heads = {
             block
             for block, sources in self.sources.items()
             if any(self.order[source] >= self.order[block] for source in sources)
         }
-        self.dominator = self._dominators()
+        self.dominator = dominators(self.blocks, self.sources.__getitem__)
         self.moves: Counter[int] = Counter()
-        while self._sweep(widen=True) and self.heads:
-            pass
-        if self.heads:
-            self._sweep(widen=False)  # Takes back what the jumps overshot.
+        self._settle()
+        for block in self.blocks if self.heads else ():
+            self._visit(block, widen=False)  # Takes back what the jumps overshot.
 
     def at(self, value: ir.Value, facts: Facts) -> Interval:
         """Returns the bounds of a value where these facts hold."""
@@ -68,49 +68,43 @@ class Ranges:
             found = overlap(found, self.at(value.operands[0], facts))
         return found
 
-    def _dominators(self) -> dict[ir.Block, ir.Block]:
-        """Python's loops have one entry, so the edges that close them change nothing here."""
-        found: dict[ir.Block, ir.Block] = {}
-        for block in self.blocks[1:]:
-            first, *others = [s for s in self.sources[block] if self.order[s] < self.order[block]]
-            for other in others:
-                while first is not other:
-                    if self.order[first] > self.order[other]:
-                        first = found[first]
-                    else:
-                        other = found[other]
-            found[block] = first
-        return found
+    def _settle(self) -> None:
+        """Goes round each loop until what a round starts with holds for the next, and then on."""
+        closed: dict[int, list[ir.Block]] = {}
+        for head in sorted(self.heads, key=self.order.__getitem__, reverse=True):
+            closed.setdefault(max(map(self.order.__getitem__, self.sources[head])), []).append(head)
+        at = 0
+        while at < len(self.blocks):
+            self._visit(self.blocks[at], widen=True)
+            again = (self.order[head] for head in closed.get(at, ()) if self._has_grown(head))
+            at = next(again, at + 1)
 
-    def _sweep(self, widen: bool) -> bool:
-        """Returns whether what a loop starts a round with may still change."""
-        changed = False
-        for block in self.blocks:
-            if (facts := self._enter(block)) is None:
+    def _has_grown(self, head: ir.Block) -> bool:
+        return head in self.facts and any(
+            hull(self.known[id(phi)], self._merge(phi, head)) != self.known[id(phi)]
+            for phi in head.instructions
+            if phi.opname == "phi" and isinstance(phi.type, ir.IntType)
+        )
+
+    def _visit(self, block: ir.Block, widen: bool) -> None:
+        if (facts := self._enter(block)) is None:
+            return
+        self.facts[block] = facts
+        for each in block.instructions:
+            if not isinstance(each.type, ir.IntType):
                 continue
-            self.facts[block] = facts
-            for each in block.instructions:
-                if not isinstance(each.type, ir.IntType):
-                    continue
-                if each.opname != "phi":
-                    if (found := self._evaluate(each, facts)) is not None:
-                        self.known[id(each)] = found
-                    continue
-                found, before = self._merge(each, block), self.known.get(id(each))
-                if widen and before and block in self.heads:
-                    found = self._widen(each, before, hull(before, found))
-                changed |= found != before and block in self.heads
-                self.known[id(each)] = found
-            taken = targets(block)
-            if (
-                len(taken) == 2
-                and (known := self.at(block.terminator.operands[0], facts)) != EITHER
-            ):
-                taken = [taken[known == FALSE]]
-            for target in taken:
-                changed |= (block, target) not in self.edges
-                self.edges.add((block, target))
-        return changed
+            if each.opname != "phi":
+                if (found := self._evaluate(each, facts)) is not None:
+                    self.known[id(each)] = found
+                continue
+            found, before = self._merge(each, block), self.known.get(id(each))
+            if widen and before and block in self.heads:
+                found = self._widen(each, before, hull(before, found))
+            self.known[id(each)] = found
+        taken = targets(block)
+        if len(taken) == 2 and (known := self.at(block.terminator.operands[0], facts)) != EITHER:
+            taken = [taken[known == FALSE]]
+        self.edges.update((block, target) for target in taken)
 
     def _enter(self, block: ir.Block) -> Facts | None:
         if block is self.blocks[0]:
@@ -153,7 +147,8 @@ class Ranges:
 
     def assuming(self, condition: ir.Value, holds: bool, facts: Facts) -> Facts:
         """Returns the facts with what follows from a condition."""
-        facts = dict(facts)
+        excess = len(facts) > _MOST_FACTS
+        facts = dict(islice(facts.items(), _MOST_FACTS // 4, None) if excess else facts)
         self._assume(condition, holds, facts, depth=8)
         return facts
 

@@ -15,22 +15,23 @@ from ferrule.types import int64
 _ZERO, _ONE = I64(0), I64(1)
 
 
-def position(e: Emitter, given: Typed, extent: ir.Value, axis: int) -> ir.Value:
-    """Returns an index counted from the start, and checks it if the options ask for that."""
+def position(e: Emitter, given: Typed, extent: ir.Value, axis: int | None) -> ir.Value:
+    """Returns an index counted from the start, and checks it if the options ask for that.
+
+    A tuple has no axis.
+    """
     index = e.convert(given.value, given.type, int64)
     signed = getattr(given.type, "signed", True)
     if e.options.debug:
         too_low = e.icmp_signed("<", index, e.neg(extent) if signed else _ZERO)
         shown = Typed(int64 if signed else types.uint64, index)
-        text = (
-            "index ",
-            shown,
-            f" is out of bounds for axis {axis} with size ",
-            Typed(int64, extent),
-        )
+        before, between = "index ", f" is out of bounds for axis {axis} with size "
+        if axis is None:
+            before, between = "tuple index out of range: ", " in a tuple of length "
+        text = (before, shown, between, Typed(int64, extent))
         e.fail_if(e.or_(too_low, e.icmp_signed(">=", index, extent)), IndexError, Message(text))
     elif e.program.job.checked:
-        e.intrinsic("ferrule_check_index", VOID, index, extent, I32(axis))
+        e.intrinsic("ferrule_check_index", VOID, index, extent, I32(axis or 0))
     if isinstance(index, ir.Constant):
         return e.add(extent, index) if signed and index.constant < 0 else index
     index = e.hint(INDEX, index)
@@ -60,7 +61,7 @@ def slice_positions(
         None if type_ is types.none else e.convert(value, type_, int64)
         for type_, value in zip(given.type.members, given.value, strict=True)
     )
-    if step is not None and not isinstance(step, ir.Constant):
+    if step is not None and not (isinstance(step, ir.Constant) and step.constant):
         e.fail_if(e.icmp_signed("==", step, _ZERO), ValueError, "slice step cannot be zero")
     if start is None and stop is None and step is None:
         return _ZERO, _ONE, extent

@@ -11,7 +11,7 @@ from ferrule.kernels._frontend.ir import Op
 from ferrule.kernels._job import Message
 from ferrule.kernels._rules.objects import known
 from ferrule.kernels.errors import TypingError
-from ferrule.types import Constant, Type
+from ferrule.types import Constant, Tuple, Type
 
 
 class Text(Type):
@@ -78,5 +78,18 @@ def emit_raise(e: Emitter, raised: Typed) -> None:
 
 def _argument(type_: Type, value: Any) -> Any:
     if isinstance(type_, Text):
-        return Message(tuple(map(_argument, type_.members, value)))
-    return constant_value(type_) if is_constant(type_) else Typed(type_, value)
+        parts = zip(type_.members, value, strict=True)
+        return Message(tuple(_text(*part) for part in parts))
+    if is_constant(type_) and not isinstance(constant_value(type_), Type):
+        return constant_value(type_)
+    return _text(type_, value)
+
+
+def _text(type_: Type, value: Any) -> Any:
+    """Returns a string, a run-time number, or a Message of such."""
+    if is_constant(type_):
+        return str(constant_value(type_))
+    if not isinstance(type_, Tuple):
+        return Typed(type_, value)
+    parts = [each for item in map(_text, type_.types, value) for each in (", ", item)]
+    return Message(("(", *parts[1:], ",)" if type_.count == 1 else ")"))

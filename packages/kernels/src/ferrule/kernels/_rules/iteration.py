@@ -8,10 +8,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import reduce
-from types import FunctionType
 from typing import Any
 
 from ferrule import types
+from ferrule.kernels._compiler.casts import conversion
 from ferrule.kernels._compiler.constants import constant_integer, widen
 from ferrule.kernels._compiler.emitter import Emitter
 from ferrule.kernels._compiler.hints import IN_RANGE
@@ -21,6 +21,7 @@ from ferrule.kernels._compiler.values import I1, I64
 from ferrule.kernels._frontend.ir import Op
 from ferrule.kernels._rules.bounds import count_steps
 from ferrule.kernels._rules.numbers import Real, is_integral, same
+from ferrule.kernels._rules.objects import known
 from ferrule.kernels._rules.tuples import item_type
 from ferrule.kernels.errors import TypingError
 from ferrule.types import Integer, Tuple, Type, boolean, int32, int64, uint64
@@ -37,16 +38,28 @@ class Range(Type):
         self.dtype, self.unit = dtype, unit
         self.name = f"range({dtype})"
 
+    def meet(self, other: Range) -> Range:
+        """Returns the type of a variable that holds either range."""
+        dtype = self.dtype if self.dtype is other.dtype else int64
+        return Range(dtype, self.unit if self.unit == other.unit else None)
+
     def count(self, e: Emitter, start: Value, stop: Value, step: Value) -> Value:
         if self.dtype is uint64:  # Flipping the top bit makes signed order of unsigned order.
             start, stop = e.xor(start, _TOP_BIT), e.xor(stop, _TOP_BIT)
         return count_steps(e, start, stop, step)
 
 
+@conversion
+def loosen(e: Emitter, value: Value, source: Type, target: Type) -> Value:
+    return value if isinstance(source, Range) and isinstance(target, Range) else None
+
+
 class Iterator(Type):
     """The state of a loop."""
 
     item: Type
+    #: It is known to have no item, so the loop's body needs no types.
+    empty = False
 
     def has_next(self, e: Emitter, state: Value) -> Value:
         raise NotImplementedError
@@ -103,6 +116,7 @@ class SequenceIterator(Iterator):
     def _setup(self, sequence: Type, item: Type, backwards: bool) -> None:
         self.sequence, self.item, self.backwards = sequence, item, backwards
         self.members = (int64, int64, sequence)
+        self.empty = isinstance(sequence, Tuple) and not sequence.count
         self.name = f"iterator of {widen(sequence)}"
 
     def has_next(self, e: Emitter, state: Value) -> Value:
@@ -139,7 +153,7 @@ class Zip(Iterator):
 
     def _setup(self, *parts: Iterator) -> None:
         self.members, self.item = parts, Tuple(part.item for part in parts)
-        self.name = f"iterator of {self.item}"
+        self.name, self.empty = f"iterator of {self.item}", any(part.empty for part in parts)
 
     def has_next(self, e: Emitter, state: Value) -> Value:
         return reduce(e.and_, (p.has_next(e, s) for p, s in zip(self.members, state, strict=True)))
@@ -196,8 +210,11 @@ def range_item(range_: Type, index: Type) -> Impl | None:
         return None
 
     def emit(e: Emitter, value: Value, at: Value) -> Value:
-        wrapped = e.add(at, range_.count(e, *value))
-        at = e.select(e.icmp_signed("<", at, I64(0)), wrapped, at)
+        count = range_.count(e, *value)
+        at = e.select(e.icmp_signed("<", at, I64(0)), e.add(at, count), at)
+        if e.options.debug:
+            outside = e.icmp_unsigned(">=", at, count)
+            e.fail_if(outside, IndexError, "range object index out of range")
         return e.convert(e.add(value[0], e.mul(at, value[2])), int64, range_.dtype)
 
     return Impl(range_.dtype, (range_, int64), emit)
@@ -270,7 +287,7 @@ def make_zip(*parts: Type) -> Impl | None:
 
 
 @rule(enumerate, constants=True)
-def make_enumerate(iterable: Type, start: Type = 0) -> Impl | None:  # type: ignore[assignment]
+def make_enumerate(iterable: Type, start: Any = 0) -> Impl | None:
     if not is_integral(widen(start)):
         return None
     result = Zip(Counter("counter"), result_of(Op.ITERATE, iterable))
@@ -279,7 +296,7 @@ def make_enumerate(iterable: Type, start: Type = 0) -> Impl | None:  # type: ign
 
 @rule(Op.HAS_NEXT)
 def has_next(state: Iterator) -> Impl:
-    return Impl(boolean, (state,), state.has_next)
+    return known(False) if state.empty else Impl(boolean, (state,), state.has_next)
 
 
 @rule(Op.CURRENT)
@@ -293,8 +310,32 @@ def advance(state: Iterator) -> Impl:
 
 
 @rule(sum)
-def total(iterable: Type, start: Type = 0) -> FunctionType:  # type: ignore[assignment]
-    return _sum  # type: ignore[return-value]
+def total(iterable: Type, start: Any = 0) -> Callable[..., Any]:
+    return _sum
+
+
+@rule(any)
+def some(iterable: Type) -> Callable[..., Any]:
+    return _any
+
+
+@rule(all)
+def every(iterable: Type) -> Callable[..., Any]:
+    return _all
+
+
+def _any(iterable: Any) -> Any:
+    for item in iterable:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def _all(iterable: Any) -> Any:
+    for item in iterable:  # noqa: SIM110
+        if not item:
+            return False
+    return True
 
 
 def _sum(iterable: Any, start: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ferrule.kernels._compiler.constants import (
     widen,
 )
 from ferrule.kernels._compiler.emitter import Emitter
+from ferrule.kernels._compiler.promotion import is_int_enum, unify
 from ferrule.kernels._compiler.registry import (
     Attribute,
     Impl,
@@ -28,7 +30,7 @@ from ferrule.kernels._compiler.registry import (
     rule,
     rules_for,
 )
-from ferrule.kernels._compiler.values import I1
+from ferrule.kernels._compiler.values import I1, flatten
 from ferrule.kernels.errors import TypingError
 from ferrule.types import Constant, EnumMember, Optional, Type
 
@@ -55,7 +57,8 @@ def get_attribute(owner: Type, name: Type) -> Impl | None:
     if not isinstance(name, Constant) or not isinstance(name.value, str):
         return None
     wide = widen(owner)
-    if isinstance(owner, Constant) and (wide is owner or name.value in _FOLDED):
+    folded = name.value in _FOLDED and not isinstance(wide, types.Record)  # It may be a field.
+    if isinstance(owner, Constant) and (wide is owner or folded):
         return _constant_attribute(owner.value, name.value)
     for kind in type(wide).__mro__:
         if rules_for(key := Attribute(kind, name.value)):
@@ -96,9 +99,17 @@ def is_(a: Type, b: Type) -> Impl | None:
         return known(False)
     if a is b and isinstance(a, types.Boolean | types.Integer | EnumMember):
         return delegate(operator.eq, a, b)
-    if isinstance(a, Optional) or isinstance(b, Optional) or a is b:
-        return None
-    return known(False, literal=False)
+    if isinstance(a, Optional) or isinstance(b, Optional):
+        return _compare_optionals(operator.is_, a, b)
+    if isinstance(a, types.Array) and isinstance(b, types.Array):
+        common = unify(a, b)
+        return Impl(types.boolean, (common, common), _same) if common else known(False, False)
+    return None if a is b else known(False, literal=False)
+
+
+def _same(e: Emitter, x: Value, y: Value) -> Value:
+    pairs = zip(flatten(x), flatten(y), strict=True)
+    return reduce(e.and_, (e.icmp_unsigned("==", *pair) for pair in pairs))
 
 
 @rule(operator.is_not, constants=True)
@@ -121,14 +132,15 @@ def equal(a: Type, b: Type) -> Impl | None:
     x, y = widen(a), widen(b)
     if isinstance(x, Constant) or isinstance(y, Constant):
         if not (is_constant(a) and is_constant(b)):
-            return known(False) if isinstance(constant_value(a) or constant_value(b), str) else None
+            texts = (isinstance(each, Constant) and isinstance(each.value, str) for each in (x, y))
+            return known(False) if any(texts) else None
         return known(bool(_comparable(constant_value(a)) == _comparable(constant_value(b))))
     if isinstance(x, Optional) or isinstance(y, Optional):
-        return Impl(
-            types.boolean, (x, y), lambda e, *v: _equal_optionals(e, *map(Typed, (x, y), v))
-        )
-    if not (isinstance(x, EnumMember) and x is y):
+        return _compare_optionals(operator.eq, x, y)
+    if not (isinstance(x, EnumMember) and isinstance(y, EnumMember)):
         return None
+    if x is not y:
+        return None if is_int_enum(x) and is_int_enum(y) else known(False, literal=False)
     if isinstance(a, Constant) and isinstance(b, Constant):
         return known(a.value is b.value, literal=False)
     return delegate(operator.eq, x.dtype, x.dtype)
@@ -138,16 +150,20 @@ def _comparable(value: Any) -> Any:
     return types.as_dtype(value) if isinstance(value, types.Number | types.Boolean) else value
 
 
-def _equal_optionals(e: Emitter, *sides: Typed) -> Value:
-    there, inner = [], []
-    for type_, value in sides:
-        there.append(value[0] if isinstance(type_, Optional) else I1(1))
-        inner.append(
-            Typed(type_.type, value[1]) if isinstance(type_, Optional) else Typed(type_, value)
+def _compare_optionals(target: Any, *params: Type) -> Impl:
+    inner = [each.type if isinstance(each, Optional) else each for each in params]
+    result = result_of(target, *inner)
+
+    def emit(e: Emitter, *values: Value) -> Value:
+        (has_x, x), (has_y, y) = (
+            value if isinstance(type_, Optional) else (I1(1), value)
+            for type_, value in zip(params, values, strict=True)
         )
-    same = e.apply(operator.eq, *inner)
-    both = e.and_(e.and_(*there), e.convert(same.value, same.type, types.boolean))
-    return e.or_(both, e.not_(e.or_(*there)))
+        same = e.apply(target, *map(Typed, inner, (x, y))).value
+        both = e.and_(e.and_(has_x, has_y), e.convert(same, result, types.boolean))
+        return e.or_(both, e.not_(e.or_(has_x, has_y)))
+
+    return Impl(types.boolean, params, emit)
 
 
 @rule(operator.ne, constants=True)
@@ -159,15 +175,14 @@ def not_equal(a: Type, b: Type) -> Impl | None:
 
 
 @rule(operator.truth, bool, constants=True)
-def truth(x: Type = False) -> Impl | None:  # type: ignore[assignment]
+def truth(x: Any = False) -> Impl | None:
     wide = widen(x)
     if isinstance(x, Constant) and not isinstance(wide, types.Array):
         return known(bool(x.value), x.literal)
     if x is types.none or isinstance(x, types.Tuple):
         return known(bool(x.members))
     if isinstance(x, types.Number | types.Boolean):
-        return Impl(types.boolean, (types.boolean,) if x is types.boolean else (x,),
-                    lambda e, value: e.convert(value, x, types.boolean))  # fmt: skip
+        return Impl(types.boolean, (types.boolean,), lambda e, value: value)
     if isinstance(x, EnumMember) and not issubclass(x.instance_class, int | enum.Flag):
         return known(True, literal=False)
     if isinstance(x, EnumMember):

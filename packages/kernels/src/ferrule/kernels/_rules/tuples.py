@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from ferrule.kernels._compiler.constants import (
     widen,
 )
 from ferrule.kernels._compiler.emitter import Emitter
+from ferrule.kernels._compiler.limits import check_count
 from ferrule.kernels._compiler.promotion import unify
 from ferrule.kernels._compiler.registry import (
     Impl,
@@ -43,6 +43,8 @@ _MOST_COMPARED = 8
 
 class List(Type):
     """What Python gathers `f(a, *b)` in on the way to a tuple."""
+
+    members: tuple[Type, ...]
 
     def _setup(self, items: tuple[Type, ...]) -> None:
         self.items = self.members = items
@@ -87,7 +89,7 @@ def extend(first: Type, more: Type) -> Impl | None:
 
 
 @rule(Op.TO_TUPLE, tuple, constants=True)
-def to_tuple(items: Type = ()) -> Impl | None:  # type: ignore[assignment]
+def to_tuple(items: Any = ()) -> Impl | None:
     return Impl(Tuple(items.members), (items,), same) if isinstance(items, List | Tuple) else None
 
 
@@ -127,9 +129,11 @@ def concatenate(a: Type, b: Type) -> Impl | None:
 
 @rule(operator.mul, constants=True)
 def repeat(a: Type, b: Type) -> Impl | None:
-    if isinstance(a, Tuple) and (count := constant_integer(b)) is not None:
-        return Impl(Tuple(a.types * count), (a, b), lambda e, x, _: x * count)
-    return None
+    items, times = (a, b) if isinstance(a, Tuple) else (b, a)
+    if not isinstance(items, Tuple) or (count := constant_integer(times)) is None:
+        return None
+    check_count(items.count * count)
+    return Impl(Tuple(items.types * count), (a, b), lambda e, x, y: (x or y) * count)
 
 
 def item_type(items: Tuple) -> Type:
@@ -162,7 +166,7 @@ def get_item(items: Type, key: Type) -> Impl | None:
     result = item_type(items)
 
     def emit(e: Emitter, values: Value, index: Value) -> Value:
-        index = position(e, Typed(key, index), I64(items.count), 0)
+        index = position(e, Typed(key, index), I64(items.count), None)
         if is_constant(items) and items.count > _MOST_COMPARED and isinstance(result, types.Number):
             table = np.array(constant_value(items), types.as_dtype(result))
             found = e.apply(
@@ -255,8 +259,20 @@ for _target in (operator.eq, operator.lt, operator.le, operator.gt, operator.ge)
 
 
 @method(Tuple, "index")
-def index_of(items: Type, value: Type) -> FunctionType:
-    return _index_of  # type: ignore[return-value]
+def index_of(items: Type, value: Type) -> Callable[..., Any]:
+    return _index_of
+
+
+@method(Tuple, "count")
+def count_of(items: Type, value: Type) -> Callable[..., Any]:
+    return _count_of
+
+
+def _count_of(items: Any, value: Any) -> Any:
+    count = 0
+    for item in items:
+        count += item == value
+    return count
 
 
 def _index_of(items: Any, value: Any) -> Any:

@@ -16,7 +16,7 @@ from ferrule.kernels._job import Message, RaiseSite
 _SIZE = ERROR_RECORD.size
 _PER_PAGE = 4096 // _SIZE
 _CLEAR = bytes(_SIZE * _PER_PAGE)
-_SLOT_FORMATS = {"int64": "=q", "uint64": "=Q", "float64": "=d"}
+_SLOT_FORMATS = {"bool": "=?", "int64": "=q", "uint64": "=Q", "float64": "=d"}
 _lock = threading.RLock()
 
 #: Whose a record is: a kernel's raise sites, a stream's handle and a host thread.

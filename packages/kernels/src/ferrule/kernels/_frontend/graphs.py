@@ -1,0 +1,45 @@
+"""Orders and dominators of control-flow graphs, ours and LLVM's alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+Node = TypeVar("Node")
+
+
+def reverse_postorder(entry: Node, targets: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Orders a graph so that only the edges that close loops point backwards."""
+    order, seen = [], {entry}
+    path = [(entry, list(targets(entry)))]
+    while path:
+        pending = path[-1][1]
+        if not pending:
+            order.append(path.pop()[0])
+        elif (target := pending.pop()) not in seen:
+            seen.add(target)
+            path.append((target, list(targets(target))))
+    return order[::-1]
+
+
+def dominators(
+    nodes: Sequence[Node], sources: Callable[[Node], Iterable[Node]]
+) -> dict[Node, Node]:
+    """Returns the last node that all paths to each one share, given a reverse postorder.
+
+    Python's loops have one entry, so the edges that close them change nothing.
+    """
+    found: dict[Node, Node] = {}
+    depth = {nodes[0]: 0}
+    for node in nodes[1:]:
+        earlier = filter(depth.__contains__, sources(node))
+        # From the deepest, so that a long `elif` chain is climbed once.
+        first, *others = sorted(earlier, key=depth.__getitem__, reverse=True)
+        for other in others:
+            while first is not other:
+                if depth[first] > depth[other]:
+                    first = found[first]
+                else:
+                    other = found[other]
+        found[node], depth[node] = first, depth[first] + 1
+    return found
