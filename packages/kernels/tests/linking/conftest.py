@@ -23,6 +23,10 @@ def pytest_runtest_call():
         if error.too_new:
             pytest.skip("LTO needs an nvJitLink as new as the compilers")
         raise
+    except cuda.CudaSupportError as error:
+        if "of CUDA 13" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture

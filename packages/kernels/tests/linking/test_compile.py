@@ -67,6 +67,8 @@ def test_lto_keeps_the_kernel_and_inlines_cxx(link_kernel, mix_source):
     apart, inlined = (link_kernel(kernel, "void(int32[:])", lto=lto) for lto in (False, True))
     assert b".text.mix" in apart and b".text.mix" not in inlined
     assert b".text.kernel_kernel" in inlined
+    for cc in ((9, 0), (12, 0)):
+        assert b".debug_line" in link_kernel(kernel, "int32[:],", lto=True, lineinfo=True, cc=cc)
 
 
 def test_lto_keeps_fastmath():

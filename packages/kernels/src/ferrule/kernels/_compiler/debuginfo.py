@@ -19,7 +19,8 @@ class LineInfo:
         self.unit: ir.DIValue | None = None
         self.file = cache(self._file)
         self.at = cache(self._at)
-        module.add_named_metadata("llvm.module.flags", [I32(2), "Debug Info Version", I32(3)])
+        # The 1 is how the flag merges, which has to be NVRTC's way for LTO to join the two.
+        module.add_named_metadata("llvm.module.flags", [I32(1), "Debug Info Version", I32(3)])
 
     def _file(self, path: str) -> ir.DIValue:
         path = path.replace(os.sep, "/").encode(errors="replace").decode()

@@ -52,6 +52,10 @@ def relocatable(lowered: Lowered, cc: Target, options: Options) -> Linked:
     """Returns a cubin that can be linked further. LTO would drop its uncalled functions."""
     if any(code.kind == "ltoir" for code in lowered.links):
         raise ValueError("a device function's cubin cannot hold LTO-IR; use compile_all")
+    if (nvjitlink.version() or (13, 0)) < (13, 0):
+        raise CudaSupportError(
+            "a device function's cubin needs the nvJitLink of CUDA 13; ask for PTX or LTO-IR"
+        )
     return _link(inputs(lowered, cc, options), cc, options, ["-r"])
 
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from ferrule.driver.errors import CudaSupportError
 
 _FILES = {
-    "nvvm": ("libnvvm.so.4", "nvvm64_40_0.dll"),
+    "nvvm": ("libnvvm.so.4", "libnvvm.so", "nvvm64_40_0.dll"),
     "nvJitLink": ("libnvJitLink.so.13", "libnvJitLink.so.12", "nvJitLink_130_0.dll"),
     "nvrtc": ("libnvrtc.so.13", "libnvrtc.so.12", "nvrtc64_130_0.dll"),
 }

@@ -72,9 +72,10 @@ def link(inputs: Sequence[Input], cc: Target, flags: Sequence[str] = ()) -> tupl
             advice = "".join(text for sign, text in _ADVICE.items() if sign in log)
             raise kind(f"nvJitLink {' '.join(flags)} failed with status {status}\n{log}{advice}")
 
+    # A linker that failed to start is not destroyed: CUDA 12.9 crashes on that.
+    status = library.nvJitLinkCreate(ctypes.byref(handle), len(flags), strings(flags))
+    check(status, UnknownTargetError)
     try:
-        status = library.nvJitLinkCreate(ctypes.byref(handle), len(flags), strings(flags))
-        check(status, UnknownTargetError)
         for kind, data, name in inputs:
             size = ctypes.c_size_t(len(data) + (kind == "ptx"))  # `bytes` ends in a hidden NUL.
             label = name.encode(errors="replace")
@@ -86,5 +87,4 @@ def link(inputs: Sequence[Input], cc: Target, flags: Sequence[str] = ()) -> tupl
             output = fetch(library, "nvJitLinkGetLinkedCubin", handle)
         return output, text(fetch(library, "nvJitLinkGetInfoLog", handle))
     finally:
-        if handle:
-            library.nvJitLinkDestroy(ctypes.byref(handle))
+        library.nvJitLinkDestroy(ctypes.byref(handle))
