@@ -104,8 +104,8 @@ def _load_cuda() -> ModuleType:
 
 def _find_numba() -> ModuleSpec | None:
     """Returns the spec of the real Numba, set up to call `_join` once it has been imported."""
-    specs = (finder.find_spec("numba", None) for finder in sys.meta_path if finder is not _Finder)
-    spec = next(filter(None, specs), None)
+    others = (each for each in sys.meta_path if each is not _Finder and hasattr(each, "find_spec"))
+    spec = next(filter(None, (each.find_spec("numba", None) for each in others)), None)
     if spec is None or spec.loader is None or spec.origin is None:
         return None  # A bare folder of that name is no Numba.
     loader = spec.loader
