@@ -127,6 +127,7 @@ def compat(session):
     """numba-cuda's own tests, run against Ferrule under FERRULE_BINDING."""
     install(session, chosen_binding(), NUMBA_CUDA)
     env = device(session, chosen_binding())
+    pytest(session, env, f"{KERNEL_TESTS}/as_numba", args=())
     session.run("python", "packages/kernels/compat/run.py", *WORKERS, *session.posargs, env=env)
 
 

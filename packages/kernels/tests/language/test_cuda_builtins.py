@@ -224,7 +224,7 @@ def test_votes():
     out = np.zeros((32, 10), np.int64)
     kernel[1, 32](out)
     for t, row in enumerate(out.tolist()):
-        assert row == [0, 1, 1, 0, 1, 0, 0xCCCCCCCC, 2**t - 1, 1, 0xE * (t < 4)]
+        assert row == [0, 1, 1, 0, 1, 0, -0x33333334, 2**t - 1, 1, 0xE * (t < 4)]
 
 
 @pytest.mark.gpu

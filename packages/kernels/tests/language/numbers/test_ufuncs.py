@@ -3,7 +3,6 @@ import pytest
 
 from ferrule import cuda
 from ferrule.kernels._rules.ufunc_formulas import FORMULAS
-from ferrule.kernels.errors import TypingError
 
 VALUES = {
     "?": [False, True],
@@ -60,6 +59,11 @@ def test_arrays_are_broadcast_into_an_output():
         kernel[1, 1](a, np.arange(2), out, waves)
 
 
-def test_an_array_without_an_output_is_refused():
-    with pytest.raises(TypingError, match="pass an array to write to"):
-        cuda.jit(lambda a: np.sin(a)[0] and None)[1, 1](np.zeros(3))
+def test_an_array_without_an_output_gives_a_new_one():
+    @cuda.jit
+    def kernel(a):
+        a[0] = np.sin(a)[2]
+
+    a = np.arange(3.0)
+    kernel[1, 1](a)
+    np.testing.assert_allclose(a, [np.sin(2), 1, 2])

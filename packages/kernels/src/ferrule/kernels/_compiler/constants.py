@@ -37,6 +37,7 @@ _ARITHMETIC = {
 _BITWISE = {operator.and_, operator.or_, operator.xor, operator.invert}
 _EXPLOSIVE = {operator.lshift, operator.rshift, operator.pow}
 _TESTS = {*COMPARISONS, operator.truth, operator.not_, bool}
+_PLAIN_IN_TESTS = {np.bool_, np.uint8, np.uint16, np.uint32, np.uint64, np.float32, np.float64}
 _NUMERIC = {*_ARITHMETIC, *COMPARISONS, min, max, divmod}
 
 
@@ -45,7 +46,7 @@ def constant_type(value: Any, literal: bool = True, narrow: bool = False) -> Typ
     if value is None:
         return types.none
     if isinstance(value, tuple):
-        items = (constant_type(item, literal, narrow) for item in value)
+        items = (constant_type(item, False, narrow) for item in value)
         return types.Tuple(items, type(value) if hasattr(value, "_fields") else None)
     if narrow and type(value) in _NARROW:
         value = _NARROW[type(value)](value)
@@ -133,6 +134,8 @@ def fold(target: Any, args: Sequence[Type]) -> Type | None:
     if not args or not all(isinstance(arg, Constant) for arg in args):
         return None
     values = [constant_value(arg) for arg in args]
+    if target in _TESTS:
+        values = [v.item() if type(v) in _PLAIN_IN_TESTS else v for v in values]
     if not all(map(_is_exact, values)):
         return None
     integers = not any(isinstance(value, float) for value in values)

@@ -70,6 +70,17 @@ def get_attribute(owner: Type, name: Type) -> Impl | None:
     raise TypingError(f"in a kernel, {wide} has no attribute {name.value!r}")
 
 
+@rule(hasattr, constants=True)
+def has_attribute(owner: Type, name: Type) -> Impl | None:
+    if not isinstance(name, Constant) or isinstance(owner, Optional):
+        return None
+    try:
+        result_of(getattr, owner, name)
+    except TypingError:
+        return known(False)
+    return known(True)
+
+
 def _by_rule(key: Attribute, owner: Type, name: Type) -> Impl:
     result = result_of(key, owner)
     return Impl(result, (owner, name), lambda e, value, _: e.apply(key, Typed(owner, value)).value)
@@ -83,7 +94,7 @@ def _constant_attribute(owner: Any, name: str) -> Impl:
     if isinstance(value, tuple):
         return known(value)
     # Not `known`, since the caller still has to look for registers in it.
-    return Impl(types.none if value is None else Constant(value), ())
+    return Impl(types.none if value is None else Constant(value, False), ())
 
 
 @rule(operator.is_, constants=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ferrule import types
 from ferrule.kernels._compiler.callables import Closure
+from ferrule.kernels._compiler.casts import conversion
 from ferrule.kernels._compiler.constants import (
     constant_integer,
     constant_value,
@@ -24,6 +25,7 @@ from ferrule.kernels._compiler.registry import (
     Impl,
     Typed,
     Value,
+    attribute,
     method,
     result_of,
     rule,
@@ -63,6 +65,20 @@ class Slice(Type):
     @property
     def unit_step(self) -> bool:
         return self.members[2] is types.none or constant_integer(self.members[2]) == 1
+
+    def meet(self, other: Slice) -> Slice | None:
+        """Returns the type of a variable that holds either, if they leave out the same parts."""
+        pairs = list(zip(self.members, other.members, strict=True))
+        if any((a is types.none) != (b is types.none) for a, b in pairs):
+            return None
+        return Slice(*(a if a is b else int64 for a, b in pairs))
+
+
+@conversion
+def loosen(e: Emitter, value: Value, source: Type, target: Type) -> Value:
+    if isinstance(source, Slice) and isinstance(target, Slice):
+        return tuple(map(e.convert, value, source.members, target.members))
+    return None
 
 
 def _collect(e: Emitter, *values: Value) -> Value:
@@ -107,6 +123,14 @@ def build_slice(*given: Type) -> Impl | None:
     return Impl(result, params, lambda e, *values: ((),) * before + values + ((),) * after)
 
 
+def _slice_part(at: int) -> Callable[[Slice], Impl]:
+    return lambda part: Impl(part.members[at], (part,), lambda e, value: value[at])
+
+
+for _at, _name in enumerate(("start", "stop", "step")):
+    attribute(Slice, _name)(_slice_part(_at))
+
+
 @rule(getattr, constants=True)
 def field(owner: Type, name: Type) -> Impl | None:
     if not isinstance(owner, Tuple) or constant_value(name) not in owner.fields:
@@ -117,7 +141,7 @@ def field(owner: Type, name: Type) -> Impl | None:
 
 @rule(len, constants=True)
 def length(items: Type) -> Impl | None:
-    return known(items.count) if isinstance(items, Tuple) else None
+    return known(items.count, not is_constant(items)) if isinstance(items, Tuple) else None
 
 
 @rule(operator.add, constants=True)

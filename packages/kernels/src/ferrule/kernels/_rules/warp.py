@@ -82,7 +82,7 @@ def _vote(mode: int, result: Type) -> Callable[[Type, Type], Impl | None]:
 rule(warp.all_sync)(_vote(0, boolean))
 rule(warp.any_sync)(_vote(1, boolean))
 rule(warp.eq_sync)(_vote(2, boolean))
-rule(warp.ballot_sync)(_vote(3, uint32))
+rule(warp.ballot_sync)(_vote(3, int32))
 
 
 @rule(warp.match_any_sync)
