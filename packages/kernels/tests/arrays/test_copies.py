@@ -220,3 +220,13 @@ def test_pickles_name_a_public_loader_and_carry_a_version():
 def test_pickle_of_version_1_still_loads():
     stored = b"cferrule.cuda.cudadrv.devicearray\nload_array\n(I1\n(I4\nI5\nlI00\ntR."
     assert pickle.loads(stored).copy_to_host().tolist() == [4, 5]
+
+
+def test_a_kernel_copies_the_rows_whose_pitch_the_driver_refuses(monkeypatch):
+    def refuse(*args):
+        raise cuda.driver.CudaAPIError(1, "cuMemcpy2DAsync")
+
+    host = np.arange(35, dtype=np.uint8).reshape(5, 7)
+    array = cuda.to_device(host)
+    monkeypatch.setattr(cuda.current_context().binding, "memcpy_2d", refuse)
+    assert array[:, 1:4].copy().copy_to_host().tolist() == host[:, 1:4].tolist()

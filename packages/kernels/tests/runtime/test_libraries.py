@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ferrule import cuda
+from ferrule import cuda, driver
 
 
 class Model:
@@ -60,10 +60,15 @@ class CuPyArray(Model):
     pass
 
 
+# One stack for all tests, since a launcher keeps the function that reads it.
+current = [SimpleNamespace(ptr=0, cuda_stream=0)]
+
+
 def modelled(name, monkeypatch):
-    current = [SimpleNamespace(ptr=0, cuda_stream=0)]
     get = lambda device=None: current[-1]  # noqa: E731
-    streams = SimpleNamespace(current_stream=get, get_current_stream=get)
+    streams = SimpleNamespace(
+        current_stream=get, get_current_stream=get, is_initialized=lambda: True
+    )
     kind = Tensor if name == "torch" else CuPyArray
     names = {"Tensor": kind, "strided": "strided"} if name == "torch" else {"ndarray": kind}
     monkeypatch.setitem(sys.modules, name, SimpleNamespace(cuda=streams, **names))
@@ -72,8 +77,10 @@ def modelled(name, monkeypatch):
     def scope():
         own = cuda.stream(non_blocking=True)
         current.append(SimpleNamespace(ptr=own.raw_handle, cuda_stream=own.raw_handle, own=own))
-        yield
-        current.pop()
+        try:
+            yield
+        finally:
+            current.pop()
 
     def to_host(x):
         stream = getattr(current[-1], "own", None) or cuda.default_stream()
@@ -81,7 +88,20 @@ def modelled(name, monkeypatch):
         stream.synchronize()
         return host
 
-    return SimpleNamespace(make=lambda a: kind(cuda.to_device(a)), scope=scope, to_host=to_host)
+    def take(array, protocol):
+        if protocol == "dlpack":
+            array.__dlpack__(stream=current[-1].ptr or 1)
+        else:
+            assert array.__cuda_array_interface__["stream"] is None
+        # Like the real ones, it holds the array and tells Ferrule's pool nothing.
+        memory = driver.MemoryPointer(cuda.current_context(), array._address, array.nbytes)
+        taken = kind(cuda.DeviceNDArray(array.shape, array.strides, array.dtype, gpu_data=memory))
+        taken.owner = array
+        return taken
+
+    return SimpleNamespace(
+        make=lambda a: kind(cuda.to_device(a)), scope=scope, to_host=to_host, take=take
+    )
 
 
 @pytest.fixture(
@@ -96,13 +116,22 @@ def library(request, monkeypatch):
     if request.param.endswith("model"):
         return modelled(request.param.split()[0], monkeypatch)
     real = pytest.importorskip(request.param)
+
+    def take(array, protocol):
+        if protocol == "dlpack":
+            return real.from_dlpack(array)
+        return (
+            real.asarray(array) if request.param == "cupy" else real.as_tensor(array, device="cuda")
+        )
+
     if request.param == "cupy":
         scope = lambda: real.cuda.Stream(non_blocking=True)  # noqa: E731
-        return SimpleNamespace(make=real.asarray, scope=scope, to_host=real.asnumpy)
+        return SimpleNamespace(make=real.asarray, scope=scope, to_host=real.asnumpy, take=take)
     return SimpleNamespace(
         make=lambda a: real.from_numpy(a).cuda(),
         scope=lambda: real.cuda.stream(real.cuda.Stream()),
         to_host=lambda x: x.cpu().numpy(),
+        take=take,
     )
 
 
@@ -183,6 +212,53 @@ def test_our_arrays_are_ordered_against_the_librarys_stream(library):
         with library.scope():
             copy[1, 1](theirs, ours)
             assert library.to_host(theirs)[0] == count
+
+
+@cuda.jit
+def slow_copy(out, x):
+    for _ in range(20):
+        cuda.nanosleep(1_000_000)
+    out[0] = x[cuda.threadIdx.x]
+
+
+@pytest.mark.parametrize("protocol", ["interface", "dlpack"])
+def test_an_export_is_not_reused_while_the_librarys_stream_reads_it(library, protocol):
+    out = library.make(np.zeros(1))
+    for value in (1.0, 2.0):
+        with library.scope():
+            slow_copy[1, 1](out, library.take(cuda.to_device(np.full(1, value)), protocol))
+            others = [cuda.to_device(np.full(1, 9.0)) for _ in range(40)]
+            assert library.to_host(out)[0] == value and others
+
+
+@pytest.mark.parametrize("protocol", ["interface", "dlpack"])
+def test_the_librarys_stream_waits_for_an_export(library, protocol):
+    ours = cuda.to_device(np.zeros(1))
+    for count in (1, 2):
+        slow_bump[1, 1](ours)
+        with library.scope():
+            assert library.to_host(library.take(ours, protocol))[0] == count
+
+
+def test_a_stream_that_its_library_captures_is_not_asked_for_its_flags(monkeypatch):
+    context, x = cuda.current_context(), cuda.to_device(np.zeros(1))
+    binding, out = context.binding, modelled("torch", monkeypatch).make(np.zeros(1))
+    slow_copy[1, 1](out, x)
+    raw = binding.stream_create(1, 0)
+    monkeypatch.setattr(current[-1], "cuda_stream", raw)
+    monkeypatch.setattr(binding, "stream_get_flags", lambda _: pytest.fail("it was asked"))
+    binding.stream_begin_capture(raw, driver.enums.CaptureMode.GLOBAL)
+    try:
+        slow_copy[1, 1](out, x)
+    finally:
+        graph = binding.stream_end_capture(raw)
+    assert out.array[0] == 0
+    x[0] = 5
+    binding.graph_launch(executable := binding.graph_instantiate(graph), raw)
+    binding.stream_synchronize(raw)
+    binding.graph_exec_destroy(executable)
+    binding.graph_destroy(graph)
+    assert out.array[0] == 5  # Like torch's, the stream is never destroyed.
 
 
 @pytest.mark.parametrize("flag, cure", [("requires_grad", "detach"), ("negative", "resolve_neg")])

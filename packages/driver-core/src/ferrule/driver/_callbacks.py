@@ -17,6 +17,8 @@ from .enums import STREAM_PER_THREAD, Status
 from .errors import CudaAPIError, CudaDriverError
 
 if TYPE_CHECKING:
+    import asyncio
+
     from ._event import Event
     from ._stream import Stream
 
@@ -89,6 +91,36 @@ class CallbackQueue:
                     self._changed.notify_all()
         finally:
             _workers.discard(threading.get_ident())
+
+
+def future_of(stream: Stream) -> asyncio.Future[Stream]:
+    """Do the work of `Stream.async_done`."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[Stream] = loop.create_future()
+
+    def settle(error: Exception | None) -> None:
+        if future.done():
+            return
+        if error is None:
+            future.set_result(stream)
+        else:
+            future.set_exception(error)
+
+    def finished(stream: Stream, status: int, arg: None) -> None:
+        error: Exception | None = None
+        try:
+            if status and not stream._reaper.unreported:
+                raise CudaAPIError(status, "cuEventSynchronize")
+            stream.context._after_wait(stream)
+        except Exception as raised:
+            error = raised
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(settle, error)
+
+    stream.add_callback(finished, hold=False)
+    return future
 
 
 def _run(stream: Stream, event: Event, callback: Callable[[int], object]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from . import _choice, _manager, _teardown
@@ -20,7 +20,7 @@ from ._stream import Stream
 from ._waiting import poll_on_main_thread
 from .binding import Binding
 from .enums import STREAM_LEGACY, STREAM_PER_THREAD, Limit, Status
-from .errors import ClosedError, CudaAPIError
+from .errors import ClosedError, CudaAPIError, FatalError
 from .handles import ContextHandle, as_address
 
 if TYPE_CHECKING:
@@ -457,5 +457,6 @@ class Context:
         # Host arrays over pinned or managed memory would dangle if the context went first.
         with _choice.lock:
             if self._retained and not self._resources:
-                self.binding.primary_ctx_release(self.device._handle)
+                with suppress(FatalError):
+                    self.binding.primary_ctx_release(self.device._handle)
                 self._retained = False

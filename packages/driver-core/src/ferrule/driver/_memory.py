@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 _UNKNOWN_SIZE = 2**63 - 1
 _MOST_STREAMS = 32
+# Another library's memory goes back to it at the first chance if it is large, and else in batches.
+_LARGE = 1 << 20
+_BATCH = 16
 
 
 class _Freed:
@@ -121,6 +124,10 @@ class MemoryPointer:
         root = self._root or self
         uses = root._uses
         if uses is None:
+            # A program that only borrows memory makes no other call that would free what it drops.
+            reaper = root._reaper
+            if root._owner is not None and (root.size >= _LARGE or len(reaper.dropped) >= _BATCH):
+                reaper.catch_up(stream)
             uses = _start_uses(root)
         uses.streams.add(stream)
         if root is not self and self.last_stream is None:
@@ -226,8 +233,11 @@ class MemoryPointer:
             return
         reaper = self._reaper
         streams = () if uses is None or reaper.closed else uses.streams
+        if any(stream._unowned for stream in streams):
+            reaper.parked_bytes += self.size
         if finalizer is None:
-            reaper.dropped.append((streams, id, self._owner))
+            if self.size < _LARGE or not _are_idle(reaper, streams):
+                reaper.dropped.append((streams, id, self._owner))
         elif reaper.closed:
             finalizer()
         elif self._finalizes_at_once and _are_idle(reaper, streams):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .enums import STREAM_LEGACY, STREAM_PER_THREAD, CaptureMode, EventFlags
-from .errors import CudaAPIError, FatalError
+from .errors import CudaAPIError, CudaDriverError, FatalError
 
 if TYPE_CHECKING:
     from ._context import Context
@@ -21,6 +21,7 @@ _Fence = tuple["Context", int]
 
 _POLL_BACKLOG = 8
 _MOST_PARKED = 1024
+_MOST_PARKED_BYTES = 256 << 20
 
 
 class Resource:
@@ -73,6 +74,8 @@ class Reaper:
         self.fenced: dict[frozenset[int], deque[tuple[list[_Fence], list[Item]]]] = {}
         # These wait for the next synchronisation of the whole context.
         self.parked: list[Item] = []
+        # How much of that is other libraries' memory, which they cannot ask to have back.
+        self.parked_bytes = 0
         self.kept_until_reset: list[object] = []
         # Findings of a checking binding that came up where nothing can be raised.
         self.unreported: deque[Exception] = deque()
@@ -151,6 +154,7 @@ class Reaper:
         with self._lock:
             items = self.parked[:]
             del self.parked[: len(items)]
+            self.parked_bytes = 0
             for _ in range(len(self.dropped)):
                 item = self.dropped.popleft()
                 local = all(stream.context is self.context for stream in item[0] or ())
@@ -176,7 +180,18 @@ class Reaper:
 
     @property
     def crowded(self) -> bool:
-        return len(self.parked) > _MOST_PARKED
+        return len(self.parked) > _MOST_PARKED or self.parked_bytes > _MOST_PARKED_BYTES
+
+    def catch_up(self, stream: Stream) -> None:
+        """Free what has piled up, before work is submitted to `stream`."""
+        try:
+            self.collect()
+            if self.crowded and not stream._is_capturing():
+                self.drain()
+        except CudaAPIError:
+            self.failing = True  # The submission reports an error that lasts.
+        except CudaDriverError as finding:
+            self.unreported.append(finding)
 
     def _take_finished(self, ready: list[Item]) -> None:
         for key, queue in list(self.fenced.items()):

@@ -10,11 +10,11 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
-from ._callbacks import CallbackQueue
+from ._callbacks import CallbackQueue, future_of
 from ._reaper import Reaper, Resource, covering_handle
 from ._waiting import poll_on_main_thread
 from .enums import STREAM_LEGACY, STREAM_PER_THREAD, Status, StreamFlags
-from .errors import CaptureError, ClosedError, CudaAPIError
+from .errors import CaptureError, ClosedError
 from .handles import StreamHandle, as_address
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ class Stream:
         "_callbacks",
         "_closed",
         "_graph",
+        "_non_blocking",
         "_owner",
         "_polled",
         "_reaper",
@@ -75,6 +76,7 @@ class Stream:
     _unowned: bool
     _polled: bool  # Not covered by a query of the legacy stream.
     _closed: bool
+    _non_blocking: bool | None  # None if only the driver knows.
     _owner: object
     _reaper: Reaper
     _resource: Resource | None
@@ -93,6 +95,7 @@ class Stream:
         self.context, self._reaper, self.raw_handle = context, context._reaper, raw
         self.external = self.attention = self._unowned = self._closed = False
         self._polled = raw == STREAM_LEGACY
+        self._non_blocking = False if raw <= STREAM_PER_THREAD else None
         context._streams[id(self)] = self
         return self
 
@@ -106,7 +109,7 @@ class Stream:
         raw = context._checked_call(binding.stream_create, flags, priority)
         self = _by_handle[raw] = cls._wrap(context, raw)
         self._resource = Resource(context, "stream", raw, binding.stream_destroy)
-        self._polled = bool(non_blocking)
+        self._polled = self._non_blocking = bool(non_blocking)
         return self
 
     @classmethod
@@ -160,6 +163,9 @@ class Stream:
     @property
     def non_blocking(self) -> bool:
         """Whether the stream is exempt from ordering against the legacy stream."""
+        self._check()
+        if (known := (self._twin or self)._non_blocking) is not None:
+            return known
         return bool(self._ask(self.context.binding.stream_get_flags) & StreamFlags.NON_BLOCKING)
 
     @property
@@ -320,32 +326,7 @@ class Stream:
 
     def async_done(self) -> asyncio.Future[Stream]:
         """Return a future that gives this stream once the work so far has finished."""
-        import asyncio
-
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[Stream] = loop.create_future()
-
-        def settle(error: Exception | None) -> None:
-            if future.done():
-                return
-            if error is None:
-                future.set_result(self)
-            else:
-                future.set_exception(error)
-
-        def finished(stream: Stream, status: int, arg: None) -> None:
-            error: Exception | None = None
-            try:
-                if status and not self._reaper.unreported:
-                    raise CudaAPIError(status, "cuEventSynchronize")
-                self.context._after_wait(self)
-            except Exception as raised:
-                error = raised
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(settle, error)
-
-        self.add_callback(finished, hold=False)
-        return future
+        return future_of(self)
 
     def __await__(self) -> Generator[Any, None, Stream]:
         return self.async_done().__await__()

@@ -162,11 +162,12 @@ class DeviceNDArrayBase:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        from ferrule.kernels._interop import cai, ordering
+        from ferrule.kernels._interop import cai, current, ordering
 
         stream = driver.scoped_stream.get() or self._stream
         if stream is not None and self._stream is not None:
             ordering.order_after(stream, self._stream)
+        current.expect_use(self._memory, [stream or self._memory.context.default_stream])
         handle = None if stream is None else stream.__cuda_stream__()[1]
         layout = self.shape, self.strides, self.dtype
         return cai.describe(self._export(), *layout, self._readonly, handle)

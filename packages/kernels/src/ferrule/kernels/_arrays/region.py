@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ferrule import driver
 from ferrule.driver import MemoryPointer, Stream
+from ferrule.driver.enums import Status
 from ferrule.kernels._arrays.geometry import Shape, span, strides_like, without_repeats
 from ferrule.kernels._arrays.plan import Plan, plan_copy
 
@@ -63,17 +64,26 @@ def copy_region(dst: Region, src: Region, stream: Stream, wait: bool) -> None:
     if not plan.axes:
         driver.device_to_device(dst.at(plan.dst), src.at(plan.src), plan.width, stream, wait=wait)
         return
-    if plan.suits_driver():
-        rows, outer = plan.rows()
-        for to, from_ in outer.addresses():
-            ends = dst.at(to), rows.dst, src.at(from_), rows.src
-            driver.copy_2d(*ends, plan.width, rows.extent, stream, wait=False)
-    else:
+    if not (plan.suits_driver() and _copy_rows(plan, dst, src, stream)):
         from ferrule.kernels._arrays.kernels import run_plan
 
         run_plan(plan, dst, src, stream)
     if wait:
         stream.synchronize()
+
+
+def _copy_rows(plan: Plan, dst: Region, src: Region, stream: Stream) -> bool:
+    """Tells whether the driver did the copy. It may refuse pitches that it did not choose."""
+    rows, outer = plan.rows()
+    try:
+        for to, from_ in outer.addresses():
+            ends = dst.at(to), rows.dst, src.at(from_), rows.src
+            driver.copy_2d(*ends, plan.width, rows.extent, stream, wait=False)
+    except driver.CudaAPIError as error:
+        if error.code != Status.INVALID_VALUE:
+            raise
+        return False
+    return True
 
 
 def fill_region(dst: Region, element: bytes, stream: Stream, wait: bool) -> bool:

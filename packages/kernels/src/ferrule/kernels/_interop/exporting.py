@@ -8,6 +8,7 @@ from typing import Any
 from ferrule import driver
 from ferrule.kernels._arrays.array import DeviceNDArray
 from ferrule.kernels._interop import dlpack
+from ferrule.kernels._interop.current import expect_use
 from ferrule.kernels._interop.ordering import order_after
 from ferrule.kernels._interop.view import LEGACY, Foreign
 
@@ -42,6 +43,7 @@ def to_dlpack(
     capsule = dlpack.export(
         view, device, max_version is not None and max_version[0] >= 1, bool(copy)
     )
+    expect_use(array._memory)
     if handle != _NO_ORDERING:
         context = array._memory.context
         consumer = context.create_external_stream(handle)

@@ -18,17 +18,27 @@ def stream_of(stream: Stream | int, owner: object = None) -> Stream:
     return owner if isinstance(owner, Stream) else driver.external_stream(stream, owner)
 
 
+def in_order(one: Stream, other: Stream) -> bool:
+    """Tells whether the driver orders the two without events."""
+    if one.context is not other.context:
+        return False
+    if one.raw_handle == other.raw_handle:
+        return True
+    if LEGACY not in (one.raw_handle, other.raw_handle):
+        return False
+    side = other if one.raw_handle == LEGACY else one
+    # Only the driver knows an external stream's flags, and it refuses most questions about a
+    # stream that is being captured, which also spoils the capture.
+    return not (side.external and side.capturing) and not side.non_blocking
+
+
 def order_after(consumer: Stream | int, producer: Stream | int) -> None:
     """Makes later work on `consumer` wait for the work now on `producer`. Ints are handles."""
     if consumer == producer:
         return
     later, earlier = stream_of(consumer), stream_of(producer)
-    if later.context is earlier.context:
-        if later.raw_handle == earlier.raw_handle:
-            return
-        other = earlier if later.raw_handle == LEGACY else later
-        if LEGACY in (later.raw_handle, earlier.raw_handle) and not other.non_blocking:
-            return  # The driver orders the legacy stream against every blocking one.
+    if in_order(later, earlier):
+        return
     # A graph cannot depend on work outside it. Whoever launches it has to order it.
     if later.capturing == earlier.capturing:
         later.wait_stream(earlier)

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ferrule.driver import Context, Stream, as_stream
-from ferrule.driver.enums import STREAM_LEGACY
+from ferrule.driver import Context, Stream
+from ferrule.kernels._interop.current import cupy_stream, torch_stream
 
 if TYPE_CHECKING:
     from ferrule.kernels._runtime.launcher import Source
@@ -33,28 +33,11 @@ class Library(Protocol):
         """Requires an array like `sample`. Returns its address, strides and C-contiguity."""
 
 
-class _Held:
-    """A library's stream under the stream protocol, which their older versions lack."""
-
-    def __init__(self, handle: int, owner: object) -> None:
-        self._handle, self._owner = handle, owner
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self._handle
-
-
-def _wrap(context: Context, handle: int, owner: object) -> Stream:
-    if handle <= STREAM_LEGACY:
-        return context.get_legacy_default_stream()
-    return as_stream(_Held(handle, owner))
-
-
 class _Torch:
     byte_addressed = False
 
     def current_stream(self, context: Context) -> Stream:
-        stream = sys.modules["torch"].cuda.current_stream(context.device.id)
-        return _wrap(context, stream.cuda_stream, stream)
+        return torch_stream(context)
 
     def stream_key(self, source: Source, device: int) -> str:
         torch = sys.modules["torch"]
@@ -78,8 +61,7 @@ class _CuPy:
     byte_addressed = True
 
     def current_stream(self, context: Context) -> Stream:
-        stream = sys.modules["cupy"].cuda.get_current_stream()
-        return _wrap(context, stream.ptr, stream)
+        return cupy_stream(context)
 
     def stream_key(self, source: Source, device: int) -> str:
         return f"{source.name(sys.modules['cupy'].cuda.get_current_stream)}({device}).ptr"

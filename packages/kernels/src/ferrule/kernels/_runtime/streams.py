@@ -7,18 +7,7 @@ from collections.abc import Callable, Sequence
 from ferrule.driver import Context, Stream
 from ferrule.driver.enums import STREAM_LEGACY
 from ferrule.kernels._arrays.base import DeviceNDArrayBase
-from ferrule.kernels._interop.ordering import order_after
-
-
-def in_order(one: Stream, other: Stream) -> bool:
-    """Tells whether the driver orders the two without events."""
-    if one.context is not other.context:
-        return False
-    if one.raw_handle == other.raw_handle:
-        return True
-    if one.raw_handle == STREAM_LEGACY:
-        return not other.non_blocking
-    return other.raw_handle == STREAM_LEGACY and not one.non_blocking
+from ferrule.kernels._interop.ordering import in_order, order_after
 
 
 def choose(

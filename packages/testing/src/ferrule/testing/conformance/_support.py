@@ -25,6 +25,9 @@ def kernel(name: str) -> Function:
     context = driver.current_context()
     if context not in _modules or _modules[context].closed:
         _modules[context] = load(context)
+        # A driver loads each kernel on first use and may wait for the device then, hiding a race.
+        for each in ("add", "delay"):
+            _modules[context].get_function(each)
     return _modules[context].get_function(name)
 
 

@@ -26,6 +26,8 @@ class Unreliable:
 
     def __init__(self, binding):
         self.binding, self.live, self.countdown, self.failed = binding, Counter(), -1, None
+        # A GPU is polled a different number of times in each run, so turns would skip calls.
+        self.settles = driver.get_current_device().code_format != "nvvm-ir"
 
     def __getattr__(self, name):
         def call(*args):
@@ -40,6 +42,8 @@ class Unreliable:
                 elif name == "thread_exchange_capture_mode":
                     self.binding.thread_exchange_capture_mode(0)
                 raise driver.CudaAPIError(Status.UNKNOWN, name)
+            if self.settles and name.endswith("_query"):
+                getattr(self.binding, name.replace("query", "synchronize"))(*args)
             result = getattr(self.binding, name)(*args)
             if name in UNDONE_BY:
                 self.live[UNDONE_BY[name], result or args[0]] += 1
