@@ -2,9 +2,13 @@
 
 import enum
 import os
+import signal
+import subprocess
 import sys
+import textwrap
 import threading
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -216,3 +220,65 @@ def test_a_hit_in_a_new_process_loads_no_compiler(python):
         print(x[0], "ferrule.kernels._compiler" in sys.modules or bool(find.used))
     """
     assert [python(code), python(code)] == ["3.0 True", "3.0 False"]
+
+
+def test_eight_processes_at_once(python, tmp_path):
+    """Each compiles or finds the same kernels, while its writes make the cache trim itself."""
+    code = """
+        import os, time, numpy as np
+        from ferrule import cuda
+        from ferrule.kernels._cache import store
+        def adding(n):
+            def add(x): x[0] += n
+            return cuda.jit(add)
+        x = cuda.to_device(np.zeros(1))
+        open(f"ready{os.getpid()}", "w").close()
+        while sum(name.startswith("ready") for name in os.listdir()) < 8:
+            time.sleep(0.01)
+        for n in (1, 20):
+            adding(n)[1, 1](x)
+            for turn in range(20):
+                store.write(f"k{turn % 20}", bytes([os.getpid() % 256]) * 50_000)
+                found = store.read(f"k{turn % 20}")
+                assert found is None or found == found[:1] * 50_000
+        print(x[0])
+    """
+    with ThreadPoolExecutor(8) as pool:
+        results = pool.map(lambda _: python(code, FERRULE_CACHE_SIZE="0.5"), range(8))
+        assert list(results) == ["21.0"] * 8
+    assert not [path for path in entries() if path.suffix == ".part"]
+    assert sum(path.stat().st_size for path in entries()) <= 2**20
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses SIGKILL")
+def test_a_process_that_is_killed_during_a_write(python, tmp_path):
+    code = """
+        import io, os, signal, numpy as np
+        from ferrule import cuda
+        from ferrule.kernels._cache import store
+        class Dying(io.FileIO):
+            def write(self, data):
+                super().write(data[: len(data) // 2])
+                os.kill(os.getpid(), signal.SIGKILL)
+        if os.environ.get("DIE"):
+            store.open = Dying
+        @cuda.jit
+        def bump(x): x[0] += 1
+        bump[1, 1](x := np.zeros(1))
+        print(x[0], len(bump.stats.cache_hits))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    killed = subprocess.run(command, env={**os.environ, "DIE": "1"}, cwd=tmp_path, timeout=120)
+    assert killed.returncode == -signal.SIGKILL
+    assert [path.suffix for path in entries()] == [".part"]
+    assert [python(code), python(code)] == ["1.0 0", "1.0 1"]
+
+
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid() == 0, reason="needs file permissions")
+def test_a_read_only_folder_is_read_and_not_written():
+    store.write("old", b"x")
+    os.chmod(store.folder(), 0o500)
+    try:
+        assert [run(), run(), store.read("old")] == [False, False, b"x"]
+    finally:
+        os.chmod(store.folder(), 0o700)

@@ -46,11 +46,12 @@ def test_nvjitlink_makes_a_cubin_or_gives_its_log(ptx):
         nvjitlink.link([ptx._replace(data=ptx.data[:-20])], (9, 0))
 
 
-@pytest.mark.parametrize("linker, cc", [(None, (9, 0)), ((99, 0), (9, 0)), ((13, 0), (99, 0))])
+@pytest.mark.parametrize("linker, cc", [(None, (9, 0)), ((99, 0), (9, 0)), ("installed", (99, 0))])
 def test_the_driver_links_when_nvjitlink_cannot(ptx, monkeypatch, linker, cc):
     if linker and nvjitlink.version() is None:
         pytest.skip("nvJitLink is not installed")
-    monkeypatch.setattr(nvjitlink, "version", lambda: linker)
+    if linker != "installed":
+        monkeypatch.setattr(nvjitlink, "version", lambda: linker)
     image = assemble.assemble([ptx], cc, Options(), (13, 0), lambda inputs: inputs[0].data)
     assert image == assemble.readable_by(ptx, (13, 0)).data
 

@@ -5,6 +5,10 @@ _frontend -> inference -> lowering (with _rules) -> _passes -> text
 
 from __future__ import annotations
 
+import functools
+import signal
+import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,7 +17,22 @@ if TYPE_CHECKING:
 
 def lower(job: CompileJob) -> Lowered:
     """Compiles a job as far as NVVM IR."""
-    # The rules import this package's modules, and the pipeline imports the rules.
-    from ferrule.kernels._compiler import pipeline
+    return _load()(job)
 
-    return pipeline.lower(job)
+
+@functools.cache
+def _load() -> Callable[[CompileJob], Lowered]:
+    """Imports the compiler. Ctrl-C has to wait, since half of the rules would stay missing."""
+    handler, pressed = signal.getsignal(signal.SIGINT), []
+    holds = callable(handler) and threading.current_thread() is threading.main_thread()
+    if holds:
+        signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    try:
+        # The rules import this package's modules, and the pipeline imports the rules.
+        from ferrule.kernels._compiler import pipeline
+    finally:
+        if holds:
+            signal.signal(signal.SIGINT, handler)
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
+    return pipeline.lower

@@ -61,6 +61,9 @@ def version() -> tuple[int, int] | None:
 def link(inputs: Sequence[Input], cc: Target, flags: Sequence[str] = ()) -> tuple[bytes, str]:
     """Returns the cubin, or with the flag "-ptx" the PTX, and the linker's notes."""
     library = find.load("nvJitLink")
+    # CUDA 12's linker can crash on a target that it does not know.
+    if (version() or (0, 0)) < (13, 0) and (cc[0] == 11 or cc[0] > 12):
+        raise UnknownTargetError(f"sm_{arch(cc)} needs the nvJitLink of CUDA 13 or later")
     flags = [f"-arch=sm_{arch(cc)}", *flags]
     if (version() or (0, 0)) >= (12, 8):
         flags.append("-no-cache")  # Ferrule's own cache holds the result.

@@ -111,5 +111,9 @@ class MemoryCalls(Core):
         }
         if found.on_host or found.kind is Kind.MANAGED:
             answers[PointerAttribute.HOST_POINTER] = pointer
+        elif attribute == PointerAttribute.DEVICE_POINTER:
+            here = self._current()
+            reached = found.context is here or found.context in here.peers
+            require(reached, "the memory is on another device, and peer access is not enabled")
         require(attribute in answers, f"{found.kind.value} memory has no attribute {attribute}")
         return int(answers[attribute])
