@@ -106,11 +106,11 @@ def language(session):
 
 
 @nox.session
-@nox.parametrize("age", ["oldest", "newest"], ids=["oldest", "newest"])
+@nox.parametrize("python, age", [("3.11", "oldest"), (None, "newest")], ids=["oldest", "newest"])
 def versions(session, age):
     """The ends of the version ranges: NumPy, llvmlite, the toolkit and cuda-python."""
     if age == "oldest":
-        pins = "numpy==1.26.*", "llvmlite==0.45.*", "cuda-python==12.*"
+        pins = "numpy==1.26.*", "llvmlite==0.45.*", "cuda-python==12.8.*"
         install(session, "nvbinding", *pins, toolkit="cu12")
     else:
         install(session, "nvbinding")

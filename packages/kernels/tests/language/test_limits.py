@@ -102,6 +102,7 @@ def test_an_error_under_60_helpers_is_the_one_reported():
     assert "53 more calls" in str(caught.value)
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 has at most 32 axes")
 def test_64_axes_and_long_tuples():
     source = f"""def kernel(a, n):
         view = a[{"None, " * 63}]

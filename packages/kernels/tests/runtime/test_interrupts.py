@@ -2,11 +2,14 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from inspect import CO_GENERATOR
 
 import numpy as np
 import pytest
 
 from ferrule import cuda
+
+COLLECTING = ("_on_collection", "_release_streams")
 
 
 def fresh(n):
@@ -28,8 +31,10 @@ def launch(kernel, x, interrupt_at=-1):
 
     def watch(frame, event, arg):
         nonlocal calls
-        # Python swallows what a generator raises while it is being closed, as for a finalizer.
-        if not frame.f_code.co_flags & 0x20 and frame.f_code.co_name != "__del__":
+        ours = frame.f_globals.get("__name__", "").startswith("ferrule.kernels")
+        # Python swallows what is raised in a generator that it closes, or during a collection.
+        swallowed = frame.f_code.co_flags & CO_GENERATOR or frame.f_code.co_name in COLLECTING
+        if ours and not swallowed:
             if (calls := calls + 1) == interrupt_at:
                 raise KeyboardInterrupt
 

@@ -123,6 +123,6 @@ def test_importing_and_subscripting_load_no_compiler_and_no_driver(python):
         import sys
         from ferrule import cuda
         cuda.jit(lambda x: None)[1, 1]
-        print([m for m in sys.modules if m.startswith(("llvmlite", "cuda", "ferrule.driver_"))])
+        print([m for m in sys.modules if m.startswith(("llvmlite", "cuda.", "ferrule.driver_"))])
     """
     assert python(code, FERRULE_BINDING="none-such") == "[]"

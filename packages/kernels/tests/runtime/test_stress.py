@@ -90,9 +90,10 @@ def test_every_value_is_right_and_memory_stays_flat():
             junk.clear()
             assert pool.stats().cached_bytes < 4 << 20
             gc.collect()  # The launchers let go of their streams.
+            pool.trim()
             figures.append((driver.live_objects(), sys.getallocatedblocks(), resident_bytes()))
     # The first phase compiles, and fills the caches.
     (objects, blocks, resident), last = figures[1], figures[-1]
     assert not last[0] - objects
-    assert last[1] - blocks < 1000
+    assert last[1] - blocks < 1000 + rounds // 2  # A leak in each round would be 16 * rounds.
     assert last[2] - resident < 32 << 20

@@ -55,7 +55,8 @@ def test_neighbours_and_fused_multiplication(evaluate, dtype):
     np.testing.assert_array_equal(up, np.nextafter(x, x + x), strict=True)
     np.testing.assert_array_equal(ulp, np.spacing(abs(x)), strict=True)
     assert rest[0] == np.finfo(dtype).eps ** 2
-    np.testing.assert_allclose(root, np.cbrt(x), 4 * np.finfo(dtype).eps, strict=True)
+    np.testing.assert_allclose(root, np.cbrt(x), 4 * np.finfo(dtype).eps)
+    assert root.dtype == dtype
 
 
 @both_precisions

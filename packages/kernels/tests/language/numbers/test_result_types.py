@@ -4,6 +4,7 @@ import pkgutil
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ferrule import types
@@ -41,6 +42,9 @@ def differs_on_purpose(name, args):
         )
     if name == "builtins.round":
         return args[1:] in ("e", "E", "f", "d")  # As in Python, the digits are an integer.
+    if name in ("numpy.ceil", "numpy.floor", "numpy.trunc"):
+        # As in Numba, these follow the NumPy that is installed. Integer loops came with 2.1.
+        return "l->l" not in np.ceil.types and args in "?bhilBHIL"
     # Two floats or complex numbers have no identity to compare.
     return name.startswith("operator.is_") and args[0] == args[1] and args[0] in "eEfdFD"
 

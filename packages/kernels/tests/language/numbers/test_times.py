@@ -25,8 +25,9 @@ def test_spans(like_numpy, units):
     x, y = (COUNTS.view(f"m8[{unit}]") for unit in units.split())
     expressions = """
         x+y x-y x/y x//y x%y x<y x>=y x==y x!=y -x +x abs(x) x*3 2.5*x x/2 x//-2 x/0.3 x/0 x+1
-        x*np.nan np.isnat(x) np.maximum(x,y) np.fmin(x,y) np.add(x,y) np.isfinite(x) x>0
+        x*np.nan np.isnat(x) np.maximum(x,y) np.fmin(x,y) np.add(x,y) np.isfinite(x)
     """
+    expressions += " x>0" * (np.__version__ >= "2")  # NumPy 1 refuses it.
     like_numpy(expressions, x=x[:, None], y=y)
 
 

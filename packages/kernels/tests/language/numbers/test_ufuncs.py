@@ -18,6 +18,8 @@ def test_each_ufunc_is_numpys(evaluate, code):
     x, y = (each.ravel() for each in np.meshgrid(*[np.array(VALUES[code], code)] * 2))
     expressions = []
     for name in FORMULAS:
+        if (name, code) == ("sign", "D") and np.__version__ < "2":
+            continue  # Kernels follow NumPy 2, where it is x / abs(x).
         ufunc = getattr(np, name)
         if any(loop.startswith(code * ufunc.nin + "->") for loop in ufunc.types):
             second = "np.abs(y)" if name == "power" and code == "b" else "y"

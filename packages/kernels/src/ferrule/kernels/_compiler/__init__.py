@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import signal
 import threading
-from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 def lower(job: CompileJob) -> Lowered:
     """Compiles a job as far as NVVM IR."""
-    return _load()(job)
+    lowered: Lowered = _pipeline().lower(job)
+    return lowered
 
 
 @functools.cache
-def _load() -> Callable[[CompileJob], Lowered]:
+def _pipeline() -> ModuleType:
     """Imports the compiler. Ctrl-C has to wait, since half of the rules would stay missing."""
     handler, pressed = signal.getsignal(signal.SIGINT), []
     holds = callable(handler) and threading.current_thread() is threading.main_thread()
@@ -35,4 +36,4 @@ def _load() -> Callable[[CompileJob], Lowered]:
             signal.signal(signal.SIGINT, handler)
     if pressed:
         signal.raise_signal(signal.SIGINT)
-    return pipeline.lower
+    return pipeline

@@ -86,8 +86,9 @@ def _check(argument: Argument, written: bool, kernel: Kernel, stream: Stream) ->
     assert array is not None
     if argument.hint is None:
         readonly = array._readonly
-    else:
-        readonly = argument.hint._to_host and not np.asarray(argument.value).flags.writeable
+    else:  # NumPy warns when a broadcast array is asked, so only one that is written is.
+        copied_back = written and argument.hint._to_host
+        readonly = copied_back and not np.asarray(argument.value).flags.writeable
     if written and readonly:
         raise ValueError(
             f"argument {argument.label} is read-only, and {kernel.py_func.__name__} writes it; "

@@ -205,6 +205,9 @@ _stream_holders: list[Site] = []
 
 
 def _holds_a_stream(site: Site) -> None:
+    # Only now, since Python swallows a Ctrl-C that arrives during a collection with a callback.
+    if _on_collection not in gc.callbacks:
+        gc.callbacks.append(_on_collection)
     if len(_stream_holders) >= MOST_SITES:
         _release_streams()
     _stream_holders.append(site)
@@ -221,6 +224,3 @@ def _release_streams() -> None:
 def _on_collection(phase: str, info: dict[str, int]) -> None:
     if info["generation"] == 2 and phase == "start":
         _release_streams()
-
-
-gc.callbacks.append(_on_collection)

@@ -116,7 +116,8 @@ class Module:
         self.attributes: list[str] = []
         self._metadata: dict[str, str] = {}
         self._defined = {name.strip('"') for name in _DEFINED.findall(source)}
-        lines = [line.strip() for line in source.split("\n")]
+        # Older llvmlites start a new line between inline assembly and its arguments.
+        lines = [line.strip() for line in source.replace('"\n(', '"(').split("\n")]
         for line in lines:
             if line.startswith("%") and " = type " in line:
                 name, _, body = self._plain(line).partition(" = type ")
