@@ -325,4 +325,12 @@ def test_a_branch_that_types_rule_out_is_not_compiled(agrees):
             return v
         return v[0] if v.ndim == 1 else v[0, 0]
 
-    agrees(lambda x, y, a: (first(x), first((y, a)), first(a), first(a[None]), first(0.5)))
+    def corner(v, flat=True):
+        if not hasattr(v, "T"):
+            return v
+        return v[0] if flat else v[0, 0]
+
+    agrees(
+        lambda x, y, a: (first(x), first((y, a)), first(a), first(a[None]), first(0.5)),
+        lambda x, y, a: (corner(x), corner(a), corner(a[None], False)),
+    )

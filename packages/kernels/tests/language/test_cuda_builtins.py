@@ -79,11 +79,15 @@ def test_a_shared_array_is_one_array_however_often_its_line_runs():
         for _ in range(2):
             counter()[0] += 1
         bump()
+        for step in (None, 1, 2.0):
+            total = cuda.shared.array(1, float64)
+            total[0] = 10 if step is None else total[0] + step
+        other()[0] += total[0]
         out[0], out[1] = counter()[0], other()[0]
 
     out = np.zeros(2)
     kernel[1, 1](out)
-    assert out.tolist() == [8, 50]
+    assert out.tolist() == [8, 63]
 
 
 def test_static_shared_arrays_past_48_kib_leave_room_for_dynamic_ones():

@@ -38,6 +38,7 @@ def wrong(n): return wrong(n - 1) + wrong(n - 2) + n.size if n else 0
 def ping(n): return pong(n)
 def pong(n): return ping(n)
 TABLE = np.zeros(2)
+LIST = [1, 2]
 """
 
 UNSUPPORTED = {
@@ -50,6 +51,7 @@ UNSUPPORTED = {
     "b = {n: 1}": "dicts",
     "b = {n, 1}": "sets are not",
     "b = [1, n]\nb[0] = 2": "lists are not",
+    "a[0] = LIST[n]": "make it a tuple",
     "import math": "import is not",
     "global G\nG = 1": "globals cannot be assigned",
     "class C: pass": "classes are not",
@@ -59,7 +61,6 @@ UNSUPPORTED = {
     "raise": "raise takes one",
     "raise ValueError(f'{n:3}')": "format specifications",
     "raise ValueError(f'{n!r}')": "format specifications",
-    "def f():\n    nonlocal n\n    n = 1\nf()": "nonlocal n",
     "def f(k): return f(k - n)\nf(1)": "cannot call itself",
     "a[0] = two(**n)": "keywords",
     "open('x')": r"open\(\) cannot be called",

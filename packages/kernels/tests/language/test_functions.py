@@ -269,6 +269,7 @@ def test_annotations_are_ignored_and_names_may_be_greek():
     assert out[0] == 1.5
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="the expected values need NumPy 2's promotion")
 def test_float_literals_can_be_float32():
     def half(v, by=0.1):
         return v * by
@@ -286,3 +287,32 @@ def test_float_literals_can_be_float32():
     assert out.tolist() == list(map(float, narrow))
     cuda.jit(body)[1, 1](out, x, 1.7)
     assert out[:4].tolist() == [float(x) * 0.1, float(x) * 0.1, float(x) / 3, float(x) * math.pi]
+
+
+def test_a_long_function_can_return_its_local_array():
+    names = {"cuda": cuda, "int32": int32}
+    body = "".join(f" own[{i}] = n + {i}\n" for i in range(150))
+    exec(f"def make(n):\n own = cuda.local.array(150, int32)\n{body} return own", names)
+    make = names["make"]
+
+    @cuda.jit
+    def kernel(out, at):
+        first, second, third = make(at), make(at * 10), make(at * 100)
+        out[0], out[1], out[2] = first[at], second[at], third[at]
+
+    out = np.zeros(3)
+    kernel[1, 1](out, 2)
+    assert out.tolist() == [4, 22, 202]
+
+
+def test_a_global_record_is_read_by_its_fields_and_all_its_digits():
+    dtype = np.dtype([("size", "i4"), ("value", "f8", (1,))])
+    first, second = np.array([(7, [1.0]), (7, [1 + 1e-12])], dtype)
+
+    @cuda.jit
+    def kernel(out):
+        out[0], out[1], out[2] = first.size, first.value[0], second.value[0]
+
+    out = np.zeros(3)
+    kernel[1, 1](out)
+    assert out.tolist() == [7, 1, 1 + 1e-12]

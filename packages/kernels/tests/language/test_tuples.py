@@ -143,7 +143,8 @@ def test_slices_of_one_axis(agrees):
         )
 
     def as_values(x, y, a):
-        part = slice(x, None, 2)
+        part = slice(x, None, 2) if y else slice(1, None, 1)
+        y += part.start - part.step
         return digest(a[part]), digest(a[slice(y)]), a is a[:0], a[x:] is None, a is a
 
     agrees(bounds, steps, as_values, values=[-100, -8, -7, -6, -2, -1, 0, 1, 3, 6, 7, 8, 2**40])

@@ -83,7 +83,8 @@ class KernelEntry:
         """
         function, hints = self.function, self.e.program.hints
         offsets = _abi.layout(self.e.program.job.args, raises=False).offsets
-        params, replacements, end = [], {}, 0
+        params: list[ir.Argument] = []
+        replacements, end = {}, 0
         for param, offset in zip(function.args, offsets, strict=True):
             if offset == end and param in hints.bounds and fits(hints.bounds[param], 32):
                 low, high = ir.Argument(function, I32), ir.Argument(function, I32)

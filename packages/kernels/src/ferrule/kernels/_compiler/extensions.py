@@ -121,10 +121,11 @@ def _apply(
             f"the overload {overload.function.__name__}() must return a Python function or None, "
             f"not {answer!r}"
         )
-    options, declared = resolver.options._replace(inline="auto"), ()
+    options = resolver.options._replace(inline="auto")
+    declared: tuple[types.Signature, ...] = ()
     if isinstance(answer, Jitted):
         options = options._replace(fastmath=answer._options.fastmath, link=answer._options.link)
-        declared = answer._declared  # type: ignore[assignment]
+        declared = answer._declared
     options = options._replace(**overload.options)
     defaults = defaults_of(function, options.float_literals == "float32")
     sources = [

@@ -202,11 +202,11 @@ class TypedFunction:
             case "global":
                 return self._constant(value, self._global(value.data))
             case "free" if self.closure:
-                return self.closure.captured.types[value.data]
+                return self.closure.captured.types[int(value.data)]
             case "free":
                 return self._constant(value, self._free(value.data))
             case "param":
-                arg = self.args[value.data]
+                arg = self.args[int(value.data)]
                 if isinstance(arg, LeftOut) and self.closure:
                     return self.closure.defaults.types[arg.position]
                 return arg
@@ -244,7 +244,8 @@ class TypedFunction:
         return constant_type(constant, literal, self.options.float_literals == "float32")
 
     def _global(self, name: str) -> Any:
-        for scope in (self.function.__globals__, self.function.__builtins__):
+        function: Any = self.function  # Some stubs lack `__builtins__`.
+        for scope in (function.__globals__, function.__builtins__):
             if name in scope:
                 return scope[name]
         raise TypingError(f"NameError: name {name!r} is not defined; define it before the launch")

@@ -39,13 +39,21 @@ def call_function(e: Emitter, typed: TypedFunction, args: Sequence[Value], resul
 def emit_body(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> Value:
     """Emits a function's code at the current place, and returns its result."""
     outer, where, start = getattr(e, "resolver", typed.resolver), e.where, e.emitted
+    slots = len(e.prologue.block.instructions)
     e.resolver = typed.resolver
     e.program.links += typed.options.link
     result = _Body(e, typed, args).emit()
     e.resolver = outer
     e.locate(where)
     e.program.memo["size", typed] = e.emitted - start
+    if len(e.prologue.block.instructions) > slots and _holds_address(typed.result or types.none):
+        # It may return a local array, which outlives the call only in inlined code.
+        e.program.memo["size", typed] //= 100
     return result
+
+
+def _holds_address(type_: Type) -> bool:
+    return any(isinstance(each, types.CPointer | types.Record) for each in scalars(type_))
 
 
 class _Body:
@@ -67,7 +75,7 @@ class _Body:
             e.position_at_end(self.starts[block])
             for value in block.body:
                 e.locate(value.where)
-                e.site = self.typed, value
+                e.site = self.typed, id(value.where)  # The rounds of an unrolled loop share it.
                 try:
                     self.values[value] = self.operation(value, block)
                 except CompileError as error:

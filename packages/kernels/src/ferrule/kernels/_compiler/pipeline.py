@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 from collections import defaultdict
 from functools import partial
+from typing import Any
 
 from ferrule import types
 from ferrule.kernels import _passes
@@ -42,7 +43,8 @@ def lower(job: CompileJob) -> Lowered:
 
 
 def _lower(job: CompileJob) -> Lowered:
-    typed = Specializations().get(job.function, _parameters(job), job.options)
+    function: Any = job.function  # mypy takes a field that holds a function for a method.
+    typed = Specializations().get(function, _parameters(job), job.options)
     result = _result(job, typed)
     program = Program(job)
     name = job.name or program.symbol(f"kernel_{job.function.__name__}")

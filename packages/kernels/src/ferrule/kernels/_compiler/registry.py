@@ -13,7 +13,7 @@ default arrives as the type of that constant.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -45,7 +45,7 @@ class Impl(NamedTuple):
 
 
 class Rule(NamedTuple):
-    function: FunctionType
+    function: Any
     #: It sees `Constant` types, and not the run-time types that these widen to.
     constants: bool
 
@@ -71,7 +71,7 @@ CALL = "a call"
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_rules: defaultdict[Hashable, list[Rule]] = defaultdict(list)
+_rules: defaultdict[object, list[Rule]] = defaultdict(list)
 #: The resolver that is asking the rules.
 resolver: ContextVar[Resolver] = ContextVar("resolver")
 
@@ -81,7 +81,7 @@ def result_of(target: Any, *args: Type) -> Type:
     return resolver.get().resolve([Constant(target), *args]).impl.result
 
 
-def rule(*targets: Hashable, constants: bool = False) -> Callable[[F], F]:
+def rule(*targets: object, constants: bool = False) -> Callable[[F], F]:
     """Registers a rule for calls of each target. The rule registered last is tried first."""
 
     def register(function: F) -> F:

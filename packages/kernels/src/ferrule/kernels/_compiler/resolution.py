@@ -122,9 +122,10 @@ class Resolver:
     def _redirect(self, to: FunctionType, sources: list[Source], args: Sequence[Type]) -> Resolved:
         """Calls the Python function that a rule answered with, on the rule's arguments."""
         given = bind(to.__code__, defaults_of(to), len(sources), ())
+        positions: list[Any] = sources  # What goes to `*args` is never a default.
         final: list[Source] = [
             sources[each] if isinstance(each, int)
-            else tuple(sources[i] for i in each) if isinstance(each, tuple)  # type: ignore[misc]
+            else tuple(positions[i] for i in each) if isinstance(each, tuple)
             else each
             for each in given
         ]  # fmt: skip
@@ -134,7 +135,8 @@ class Resolver:
     def _function(
         self, target: Any, args: Sequence[Type], keywords: Sequence[str]
     ) -> Resolved | None:
-        options, declared = self.options._replace(inline="auto"), ()
+        options = self.options._replace(inline="auto")
+        declared: tuple[Signature, ...] = ()
         if isinstance(target, Jitted):
             own = target._options
             options = options._replace(
@@ -144,7 +146,7 @@ class Resolver:
                 debug=own.debug or options.debug,
                 float_literals=min(own.float_literals, options.float_literals),
             )
-            declared = target._declared  # type: ignore[assignment]
+            declared = target._declared
         if isinstance(target, Jitted) or type(target).__module__.startswith("numba."):
             target = getattr(target, "py_func", None)
         elif rules_for(target):
@@ -210,6 +212,8 @@ def _unwrap(type_: Type) -> Type:
 def _call_rule(rule: Rule, args: Sequence[Type]) -> Any:
     """The arguments come in the order of `co_varnames`, where `*args` follows the keywords."""
     code = rule.function.__code__
+    if not code.co_kwonlyargcount:
+        return rule.function(*args)
     start, stop = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
     keywords = dict(zip(code.co_varnames[start:stop], args[start:stop], strict=True))
     return rule.function(*args[:start], *args[stop:], **keywords)
@@ -244,15 +248,20 @@ def describe(target: Any) -> str:
         return "indexing" if target is operator.getitem else "assigning to an item"
     if rules_for(_plain(target)) and target in _SYMBOLS:
         return f"the operator {_SYMBOLS[target]}"
+    if not (name := getattr(target, "__name__", None)):
+        return repr(target)
     module = getattr(target, "__module__", None) or "builtins"
-    name = getattr(target, "__name__", None) or repr(target)
-    return f"{name}()" if module == "builtins" else f"{module.lstrip('_')}.{name}()"
+    return f"{name}()" if module in ("builtins", "__main__") else f"{module.lstrip('_')}.{name}()"
 
 
 def _refusal(target: Any, args: Sequence[Type]) -> TypingError:
     if any(isinstance(arg, List) for arg in args):
         return UnsupportedError(
             "in a kernel, lists are not supported; use a tuple or a local array"
+        )
+    if any(isinstance(arg, Constant) and isinstance(arg.value, list | dict | set) for arg in args):
+        return UnsupportedError(
+            "in a kernel, a list, dict or set cannot be read; make it a tuple or a NumPy array"
         )
     if rules_for(_plain(target)) or _plain(target) is not target:
         given = " and ".join(map(str, args)) or "no arguments"

@@ -7,7 +7,7 @@ from types import CodeType, FunctionType
 
 from ferrule import types
 from ferrule.kernels._compiler.callables import Closure
-from ferrule.kernels._compiler.constants import derived, widen
+from ferrule.kernels._compiler.constants import widen
 from ferrule.kernels._compiler.inference import Pending, TypedFunction
 from ferrule.kernels._compiler.limits import MAX_CALL_DEPTH, MAX_SPECIALIZATIONS, LimitError
 from ferrule.kernels._compiler.lowering import call_function
@@ -51,13 +51,12 @@ class Specializations:
         except TypingError:
             # It may need its arguments as constants, for the shape of an array say. Trying that
             # second keeps helpers from being typed once for each number that they are given.
-            known = tuple(map(derived, args))
             code = _code(callee)
             hopeless = self.failed_retries[code] >= _MOST_RETRIES
-            if declared or known == wide or hopeless or any(f.code is code for f in self.active):
+            if declared or args == wide or hopeless or any(f.code is code for f in self.active):
                 raise
             self.failed_retries[code] += 1
-            typed = self.get(callee, known, options)
+            typed = self.get(callee, args, options)
             self.failed_retries[code] -= 1
         if typed.result is None and result is None and (typed.waiting or typed in self.active):
             raise Pending

@@ -20,7 +20,8 @@ def targets(block: ir.Block) -> list[ir.Block]:
 def inputs(instruction: ir.Instruction) -> Sequence[ir.Value]:
     if instruction.opname == "phi":
         return [value for value, _ in instruction.incomings]
-    return instruction.operands  # type: ignore[no-any-return]
+    operands: Sequence[ir.Value] = instruction.operands
+    return operands
 
 
 def order_blocks(function: ir.Function) -> None:

@@ -226,22 +226,21 @@ def is_instance(x: Type, classes: Type) -> Impl | None:
         return None
     wanted = constant_value(classes)
     wanted = wanted if isinstance(wanted, tuple) else (wanted,)
-    own = _classes_of(x)
-    return known(
-        any(
-            any(issubclass(kind, each) for kind in own)
-            if isinstance(each, type)
-            else types.as_type(each) is x
-            for each in wanted
-        )
-    )
+    return known(any(_is_of_class(x, each) for each in wanted))
+
+
+def _is_of_class(x: Type, wanted: Any) -> bool:
+    """As in Numba, `int` stands for int64 alone and `float` for float64."""
+    is_number = isinstance(x, types.Number | types.Boolean)
+    if not isinstance(wanted, type) or (is_number and wanted in (bool, int, float, complex)):
+        return types.as_type(wanted) is x
+    return any(issubclass(kind, wanted) for kind in _classes_of(x))
 
 
 def _classes_of(x: Type) -> list[type]:
-    """An int32 is an `int` and an `np.int32`."""
     if isinstance(x, types.Number | types.Boolean):
         plain = {types.Boolean: bool, types.Integer: int, types.Float: float}.get(type(x), complex)
-        return [plain] if x is types.bfloat16 else [plain, types.as_dtype(x).type]
+        return [plain, np.floating if x is types.bfloat16 else types.as_dtype(x).type]
     if isinstance(x, types.Tuple | EnumMember):
         return [x.instance_class or tuple]
     if isinstance(x, Constant) or x is types.none:

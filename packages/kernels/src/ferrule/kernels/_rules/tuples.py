@@ -304,3 +304,22 @@ def _index_of(items: Any, value: Any) -> Any:
         if item == value:
             return at
     raise ValueError("tuple.index(x): x not in tuple")
+
+
+@method(Slice, "indices")
+def slice_indices(part: Type, length: Type) -> Callable[..., Any] | None:
+    return _slice_indices if is_integral(length) else None
+
+
+def _slice_indices(part: Any, length: Any) -> Any:
+    step = 1 if part.step is None else part.step
+    if step == 0 or length < 0:
+        raise ValueError("indices() needs a step other than 0 and a length of at least 0")
+    length = np.int64(length)
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+    first, last = (low, high) if step > 0 else (high, low)
+    if part.start is not None:
+        first = min(max(part.start + length if part.start < 0 else part.start, low), high)
+    if part.stop is not None:
+        last = min(max(part.stop + length if part.stop < 0 else part.stop, low), high)
+    return first, last, step
