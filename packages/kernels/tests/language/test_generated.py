@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from llvmlite import ir
 
 from ferrule import cuda
 from ferrule.cuda.cudadrv.devicearray import DeviceNDArray
 from ferrule.kernels._compiler import pipeline
+from ferrule.kernels._passes.narrowing import narrow
 
 KERNELS = int(os.environ.get("FERRULE_FUZZ_KERNELS", "4"))
 SEED = int(os.environ.get("FERRULE_FUZZ_SEED", "0"))
@@ -99,7 +101,11 @@ class Writer:
         if self.variables and self.rng.random() < 0.6:
             name = self.pick(*self.variables, *list(self.variables)[-2:] * 2)
             return both(name, kind=self.variables[name])
-        return self.pick(*self.inputs)
+        value = self.pick(*self.inputs)
+        if self.rng.random() < 0.3:  # Few values, so that threads reach both of its bounds.
+            few = binary("&", value.cast("int64"), literal(self.pick(1, 3)))
+            return binary("+", few, self.pick(literal(-1), literal(-2), self.number()))
+        return value
 
     def operand(self, depth):
         return self.number() if self.rng.random() < 0.4 else self.integer(depth)
@@ -109,10 +115,12 @@ class Writer:
         if depth <= 0:
             return self.leaf()
         a, depth = self.integer(depth - self.pick(1, 1, 2)), depth - 1
-        match self.pick(*"++++++&&&%<<-cccmm?bif", *("aaa[[h" if self.in_kernel else "")):
+        match self.pick(*"++++++//&&&%<<-cccmm?bif", *("aaa[[h" if self.in_kernel else "")):
             case "+":
                 pair = [a, self.operand(depth)][:: self.pick(1, 1, -1)]
                 return binary(self.pick(*"+++---***&|^%", "//", "//"), *pair)
+            case "/":
+                return binary(self.pick("//", "%"), self.leaf(), self.pick(self.leaf(), literal(3)))
             case "&":
                 return binary("&", a, literal(self.pick(*MASKS)))
             case "%":
@@ -174,7 +182,7 @@ class Writer:
         )
 
     def condition(self, depth):
-        match self.pick(*"<<<<<cab!t"):
+        match self.pick(*"<<<<<cab!tu"):
             case "c":
                 return both("({} <= {} < {})", self.number(), self.leaf(), self.operand(depth - 1))
             case "a" | "b" if depth > 0:
@@ -186,6 +194,9 @@ class Writer:
                 return both("(not {})", self.condition(depth - 1))
             case "t":
                 return both("bool({})", self.integer(depth))
+            case "u":
+                a, b = (self.leaf().cast("uint64") for _ in "ab")
+                return both(f"({{}} {self.pick('<', '<=', '>', '>=')} {{}})", a, b)
         return self.compare(self.integer(self.pick(0, 0, depth)), depth)
 
     def index(self, i, extent):
@@ -292,7 +303,7 @@ class Writer:
         self.line(indent, name + " = {}", value)
 
     def record(self, indent, value):
-        slot = both(f"out[t, {len(self.lines) % SLOTS}]")
+        slot = both(f"out[t, {1 + len(self.lines) % (SLOTS - 1)}]")
         total = binary(
             "+", binary("*", slot._replace(model=f"int({slot.model})"), literal(31)), value
         )
@@ -361,6 +372,25 @@ def generate(rng):
     return ("\n".join([PRELUDE, *(line[side] for line in lines)]) for side in (0, 1))
 
 
+def check_claims(function, ranges):
+    """Narrows, after adding code that changes out[0, 0] if a value leaves its claimed bounds."""
+    for block, facts in ranges.facts.items() if function.linkage != "internal" else ():
+        used = [x for each in block.instructions if each.opname != "phi" for x in each.operands]
+        builder, broken = ir.IRBuilder(), ir.IntType(1)(0)
+        builder.position_before(block.terminator)
+        for value in {id(each): each for each in (*block.instructions, *used)}.values():
+            if isinstance(value, ir.Instruction) and getattr(value.type, "width", 1) > 1:
+                low, high = ranges.at(value, facts)
+                if high - low < 2 ** (value.type.width - 1):
+                    above = builder.sub(value, value.type(low))
+                    outside = builder.icmp_unsigned(">", above, value.type(high - low))
+                    broken = builder.or_(broken, outside)
+        builder.atomic_rmw(
+            "or", function.args[0], builder.zext(broken, ir.IntType(64)), "monotonic"
+        )
+    narrow(function, ranges)
+
+
 def define(source, **names):
     exec(source, names)
     return names["run"]
@@ -373,6 +403,8 @@ def test_a_generated_kernel_agrees_with_its_model(number, monkeypatch):
     monkeypatch.setattr(
         pipeline, "lower", lambda job: variants.add((job.compact, job.small_integers)) or lower(job)
     )
+    if number % 2:
+        monkeypatch.setattr("ferrule.kernels._passes.narrow", check_claims)
     rng = random.Random(f"{SEED} {number}")
     source, model_source = generate(rng)
     casts = {kind: getattr(np, kind) for kind in (*INTEGERS, "float32", "float64")}
