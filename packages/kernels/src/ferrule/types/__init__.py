@@ -1,7 +1,16 @@
 """The types of values in kernels, under Numba's names."""
 
 from ferrule.types._base import Signature, Type
-from ferrule.types._compound import Array, Constant, NestedArray, Optional, Record, Tuple
+from ferrule.types._compound import (
+    Array,
+    CharSeq,
+    Constant,
+    NestedArray,
+    Optional,
+    Record,
+    Tuple,
+    UnicodeCharSeq,
+)
 from ferrule.types._convert import array_type, as_dtype, as_type, from_dtype, typeof
 from ferrule.types._families import (
     BaseTuple,
@@ -83,6 +92,7 @@ __all__ = [
     "Boolean",
     "BooleanLiteral",
     "CPointer",
+    "CharSeq",
     "Complex",
     "Constant",
     "EnumMember",
@@ -103,6 +113,7 @@ __all__ = [
     "Tuple",
     "Type",
     "UniTuple",
+    "UnicodeCharSeq",
     "array_type",
     "as_dtype",
     "as_signature",

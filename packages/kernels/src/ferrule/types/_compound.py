@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.types._base import Type
-from ferrule.types._scalars import CPointer, boolean, int64
+from ferrule.types._scalars import CPointer, boolean, int64, uint8, uint32
 
 
 class Tuple(Type):
@@ -92,6 +92,32 @@ class NestedArray(Type):
     def _setup(self, dtype: Type, shape: tuple[int, ...]) -> None:
         self.dtype, self.shape = dtype, shape
         self.name = f"nestedarray({dtype}, {shape})"
+
+
+class Characters(Type):
+    """A string of at most `count` characters, padded with zeros."""
+
+    members: tuple[Type, ...]
+    #: The letter of NumPy's dtype.
+    kind: str
+
+    def _setup(self, count: int) -> None:
+        if count < 1:
+            raise TypeError(f"a string type holds at least one character, not {count}")
+        self.count, self.name = count, f"{type(self).__name__}({count})"
+        self.members = (uint8 if self.kind == "S" else uint32,) * count
+
+
+class CharSeq(Characters):
+    """An element of NumPy's dtype `S<count>`."""
+
+    kind = "S"
+
+
+class UnicodeCharSeq(Characters):
+    """An element of NumPy's dtype `U<count>`."""
+
+    kind = "U"
 
 
 class Field(NamedTuple):

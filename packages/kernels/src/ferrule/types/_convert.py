@@ -9,7 +9,17 @@ import numpy as np
 
 from ferrule.types import _scalars
 from ferrule.types._base import Type
-from ferrule.types._compound import Array, NestedArray, Optional, Record, Tuple, assumed_alignment
+from ferrule.types._compound import (
+    Array,
+    Characters,
+    CharSeq,
+    NestedArray,
+    Optional,
+    Record,
+    Tuple,
+    UnicodeCharSeq,
+    assumed_alignment,
+)
 from ferrule.types._scalars import Boolean, CPointer, EnumMember, NPDatetime, NPTimedelta, Number
 
 _BY_NAME: dict[str, Type] = {
@@ -35,6 +45,8 @@ def from_dtype(dtype: Any) -> Type:
             f"dtype {dtype} is not in this machine's byte order; "
             "convert it with array.astype(array.dtype.newbyteorder('='))"
         )
+    if dtype.kind in "SU":
+        return (CharSeq if dtype.kind == "S" else UnicodeCharSeq)(dtype.itemsize // dtype.alignment)
     if dtype.kind in "mM":
         unit, count = np.datetime_data(dtype)
         if count == 1:
@@ -44,7 +56,7 @@ def from_dtype(dtype: Any) -> Type:
         return found
     raise TypeError(
         f"kernels cannot use dtype {dtype}; convert it to a bool, integer, float, complex, "
-        "datetime64, timedelta64 or structured dtype"
+        "datetime64, timedelta64, string or structured dtype"
     )
 
 
@@ -59,6 +71,9 @@ def as_dtype(type_: Type) -> np.dtype[Any]:
         return np.dtype(ml_dtypes.bfloat16)
     if isinstance(type_, Number | Boolean | NPDatetime | NPTimedelta):
         return np.dtype(type_.name)
+    if isinstance(type_, Characters):
+        text: np.dtype[Any] = np.dtype(f"{type_.kind}{type_.count}")
+        return text
     if isinstance(type_, Record):
         return type_.dtype
     if isinstance(type_, NestedArray):
@@ -152,6 +167,8 @@ def _from_numba(spec: Any) -> Type:
         return Tuple(map(as_type, spec.types), getattr(spec, "instance_class", None))
     if "Record" in kinds:
         return Record(spec.dtype)
+    if kinds & {"CharSeq", "UnicodeCharSeq"}:
+        return (CharSeq if "CharSeq" in kinds else UnicodeCharSeq)(spec.count)
     if "Optional" in kinds:
         return Optional(as_type(spec.type))
     if "CPointer" in kinds:

@@ -8,6 +8,7 @@ from typing import Any
 from ferrule.types._base import Signature, Type
 from ferrule.types._convert import as_type
 
+_ALIASES = {"bool": "boolean", "optional": "Optional"}
 _EXAMPLE = "write it like 'void(float32[:], int32)' or (types.float32[:], types.int32)"
 
 
@@ -43,8 +44,8 @@ def _evaluate(node: ast.expr | None) -> Any:
             return None
         case ast.Constant(value):
             return value
-        case ast.Name(name) if name in types.__all__ or name == "bool":
-            return types.boolean if name == "bool" else getattr(types, name)
+        case ast.Name(name) if name in types.__all__ or name in _ALIASES:
+            return getattr(types, _ALIASES.get(name, name))
         case ast.Name(name):
             raise ValueError(f"unknown type {name!r}")
         case ast.Tuple(items) | ast.List(items):

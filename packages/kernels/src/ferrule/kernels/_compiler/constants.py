@@ -13,6 +13,7 @@ from ferrule import types
 from ferrule.kernels._frontend.operators import COMPARISONS
 from ferrule.kernels.errors import TypingError
 from ferrule.types import Constant, Type
+from ferrule.types._compound import Characters
 
 
 class NarrowFloat(float):
@@ -95,7 +96,7 @@ def widen(type_: Type) -> Type:
     if type(value) in _NARROW_TYPES:
         return _NARROW_TYPES[type(value)]
     is_data = isinstance(value, int | float | complex | np.generic | np.ndarray | enum.Enum)
-    if isinstance(value, str | type) and not isinstance(value, enum.Enum):
+    if isinstance(value, str | bytes | type) and not isinstance(value, enum.Enum):
         return type_
     # Looked up without running the property, which may refuse or wait.
     interface = "__cuda_array_interface__"
@@ -111,6 +112,14 @@ def widen(type_: Type) -> Type:
         assert isinstance(found, types.Array)
         return found.copy(layout="F" if found.layout == "F" else "C", readonly=True, aligned=True)
     return types.Record(found.dtype, readonly=True) if isinstance(found, types.Record) else found
+
+
+def string_type(type_: Type) -> Characters | None:
+    """Returns the type that holds a string at run time, if this is a string."""
+    if isinstance(type_, Constant) and isinstance(text := type_.value, str | bytes):
+        kind = types.UnicodeCharSeq if isinstance(text, str) else types.CharSeq
+        return None if isinstance(text, enum.Enum) else kind(len(text) or 1)
+    return type_ if isinstance(type_, Characters) else None
 
 
 def derived(type_: Type) -> Type:

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ferrule import types
-from ferrule.kernels._compiler.constants import constant_type, narrow_integers, widen
+from ferrule.kernels._compiler.constants import constant_type, narrow_integers, string_type, widen
 from ferrule.types import Array, Constant, Optional, Tuple, Type
 
 SIGNED = (types.int8, types.int16, types.int32, types.int64)
@@ -85,6 +85,8 @@ def cost(source: Type, target: Type) -> Cost | None:
     if isinstance(source, types.NPDatetime | types.NPTimedelta) and type(target) is type(source):
         finer = np.can_cast(types.as_dtype(source), types.as_dtype(target))
         return Cost.SAFE if finer else None
+    if (text := string_type(source)) and type(text) is type(target):
+        return Cost.SAFE if unify(text, target) is target else Cost.UNSAFE
     if isinstance(source, types.CPointer) and target is types.voidptr:
         return Cost.SAFE
     return None
@@ -127,6 +129,8 @@ def unify(first: Type, second: Type) -> Type | None:
     first, second = map(widen, narrow_integers(max, (first, second)))
     if first is second:
         return first
+    if (text := string_type(first)) and (other := string_type(second)):
+        return type(text)(max(text.count, other.count)) if text.kind == other.kind else None
     if any(isinstance(each, Optional) or each is types.none for each in (first, second)):
         inner = [t.type if isinstance(t, Optional) else t for t in (first, second)]
         inner = [each for each in inner if each is not types.none]

@@ -74,6 +74,8 @@ class _Translator(Builder):
         count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & _VARARGS)
         for position, name in enumerate(code.co_varnames[:count]):
             self.store(name, self.add("param", [], position))
+        for name in self.returned:
+            self.store(name, self.add("free", [], code.co_freevars.index(name)))
         self.jump(0)
         while self.pending:
             self.translate_block(*self.pending.pop())
@@ -82,6 +84,7 @@ class _Translator(Builder):
     def translate_block(self, offset: int, depth: int) -> None:
         self.block = self.blocks[offset]
         self.stack = [self.variable(slot) for slot in range(depth)]
+        self.loaded |= {v: n for v, n in zip(self.stack, self.stacked[offset], strict=True) if n}
         for position in range(self.position[offset], len(self.instructions)):
             each = self.instructions[position]
             if each.offset != offset and each.is_jump_target:
@@ -100,7 +103,7 @@ class _Translator(Builder):
         """Translates an instruction if it ends the block."""
         name, stack = each.opname, self.stack
         if name in ("RETURN_VALUE", "RETURN_CONST"):
-            self.add("return", [stack.pop() if name == "RETURN_VALUE" else self.const(each.argval)])
+            self.finish(stack.pop() if name == "RETURN_VALUE" else self.const(each.argval))
         elif name == "RAISE_VARARGS":
             if each.arg != 1:
                 self.refuse("raise takes one exception, with no 'from'")
@@ -234,11 +237,11 @@ class _Translator(Builder):
             case "CALL" | "CALL_KW":
                 keywords = stack.pop().data if each.opname == "CALL_KW" else self.keywords
                 self.keywords = ()
-                push(self.add("call", self.pop(arg + 2), Call(keywords)))
+                push(self.invoke(self.pop(arg + 2), Call(keywords)))
             case "CALL_FUNCTION_EX":
                 if arg & 1 or (_VERSION >= (3, 14) and stack.pop().data is not NULL):
                     self.refuse(_REFUSALS["MAP"])
-                push(self.add("call", self.pop(3), Call(spread=True)))
+                push(self.invoke(self.pop(3), Call(spread=True)))
             case "MAKE_FUNCTION":
                 push(self.closure(stack.pop().data, self.const(())))
                 for flag in (0x08, 0x04, 0x02, 0x01):

@@ -9,7 +9,7 @@ _FAMILIES = """
     objects numbers integers floats tuples iteration exceptions arrays indexing memory threads
     atomics warp linking extending math bits formulas complexes cmath halves libraries ufuncs times
     printing groups vectors caching
-    records assignment views flat reductions allocation expressions
+    records assignment views flat reductions allocation expressions strings searching picking
 """
 
 for _family in _FAMILIES.split():

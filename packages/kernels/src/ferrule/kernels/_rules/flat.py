@@ -16,7 +16,13 @@ from ferrule.kernels._compiler.hints import INDEX
 from ferrule.kernels._compiler.registry import Impl, Typed, Value, attribute, method, rule
 from ferrule.kernels._compiler.values import I64, flatten
 from ferrule.kernels._frontend.ir import Op
-from ferrule.kernels._rules.arrays import element_address, make_array, shape_type, size_of_array
+from ferrule.kernels._rules.arrays import (
+    element_address,
+    make_array,
+    shape_type,
+    size_of_array,
+    strides_of,
+)
 from ferrule.kernels._rules.bounds import position
 from ferrule.kernels._rules.indexing import (
     check_writable,
@@ -96,6 +102,18 @@ class Elements(Iterator):
         return self.positions.advance(e, state[0]), state[1]
 
 
+class Cells(Elements):
+    """As `Elements`, but each item is a view without axes, which can be assigned to."""
+
+    def _setup(self, array: Array) -> None:
+        super()._setup(array)
+        self.item = array.copy(ndim=0)
+
+    def current(self, e: Emitter, state: Value) -> Value:
+        at = [e.hint(INDEX, each) for each in self.positions.current(e, state[0])]
+        return element_address(e, self.array, state[1], at), (), ()
+
+
 @attribute(Array, "flat")
 def flat(array: Array) -> Impl:
     if array.layout != "C" and array.ndim > 1:
@@ -166,6 +184,38 @@ def ndenumerate(arr: Type) -> Impl | None:
         return state[0], state
 
     return Impl(Zip(elements.positions, elements), (arr,), emit)
+
+
+@rule(np.nditer)
+def nditer(op: Type) -> Impl | None:
+    arrays = [
+        each for each in (op.types if isinstance(op, Tuple) else [op]) if isinstance(each, Array)
+    ]
+    if len(arrays) != getattr(op, "count", 1) or not arrays:
+        return None
+    ndim = max(array.ndim for array in arrays)
+    way = -1 if all(array.layout == "F" for array in arrays) else 1
+    parts = [Cells(array.copy(ndim=ndim, layout="A")) for array in arrays]
+
+    def emit(e: Emitter, given: Value) -> Value:
+        values = given if isinstance(op, Tuple) else (given,)
+        shapes = [(_ONE,) * (ndim - len(value[1])) + value[1] for value in values]
+        shape = list(shapes[0])
+        for axis, extent in (pair for each in shapes[1:] for pair in enumerate(each)):
+            shape[axis] = e.select(e.icmp_signed("==", extent, _ONE), shape[axis], extent)
+        states = []
+        for part, array, value, own in zip(parts, arrays, values, shapes, strict=True):
+            strides = [*[_ZERO] * (ndim - array.ndim), *strides_of(e, array, value)]
+            for axis, extent in enumerate(own if len(parts) > 1 else ()):
+                repeats = e.icmp_signed("==", extent, _ONE)
+                differs = e.and_(e.not_(repeats), e.icmp_signed("!=", extent, shape[axis]))
+                e.fail_if(differs, ValueError, "the shapes of nditer's arrays do not broadcast")
+                strides[axis] = e.select(repeats, _ZERO, strides[axis])
+            view = make_array(e, part.array, value[0], shape[::way], strides[::way])
+            states.append(part.start(e, view))
+        return tuple(states) if len(parts) > 1 else states[0]
+
+    return Impl(Zip(*parts) if len(parts) > 1 else parts[0], (op,), emit)
 
 
 @method(Array, "item")

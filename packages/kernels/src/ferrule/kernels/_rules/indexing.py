@@ -128,8 +128,6 @@ def _refuse_key(array: Type, key: Type) -> None:
             raise TypingError(f"an index must be an integer, not {item}; use // or int()")
         if item is types.boolean:
             raise TypingError("a bool is no index, since NumPy takes it for a mask; use int()")
-        if isinstance(item, Array):
-            raise TypingError("in a kernel, an array cannot be an index; loop over its elements")
 
 
 @rule(operator.getitem)

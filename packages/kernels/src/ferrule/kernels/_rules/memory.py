@@ -113,10 +113,12 @@ def _dynamic_shared(e: Emitter, request: _Request) -> Value:
 
 @rule(const.array_like, constants=True)
 def constant_array(ndarray: Type) -> Impl:
+    if isinstance(ndarray, Array):  # An argument or a view stays where it is, as in Numba.
+        return Impl(ndarray, (ndarray,), lambda e, value: value)
     if not (isinstance(ndarray, Constant) and isinstance(ndarray.value, np.ndarray)):
         raise TypingError(
-            f"cuda.const.array_like takes a global NumPy array, not {widen(ndarray)}; an argument "
-            "can be used as it is"
+            f"cuda.const.array_like takes a NumPy array, not {widen(ndarray)}; make it with "
+            "np.array outside the kernel"
         )
 
     def emit(e: Emitter, _: Value) -> Value:

@@ -13,7 +13,7 @@ from ferrule.kernels._compiler.registry import CALL, Impl, rule
 from ferrule.kernels._compiler.values import I32, I64, VOID
 from ferrule.kernels._language import threads
 from ferrule.kernels._language.base import Register
-from ferrule.kernels._rules.numbers import Real, is_integral
+from ferrule.kernels._rules.numbers import Real
 from ferrule.kernels.errors import TypingError
 from ferrule.types import Constant, Type, boolean, int32, int64
 
@@ -112,4 +112,4 @@ def nanosleep(ns: Type) -> Impl | None:
     def emit(e: Emitter, value: ir.Value) -> None:
         e.ptx("nanosleep.u32 $0;", "r", VOID, value, effects=True)
 
-    return Impl(types.none, (types.uint32,), emit) if is_integral(ns) else None
+    return Impl(types.none, (types.uint32,), emit) if isinstance(ns, Real) else None

@@ -160,13 +160,13 @@ def _whole(x: Any) -> Any:
 def _scaled(count: Any, factor: Any) -> Any:
     if count == NAT:
         return NAT
-    return _whole(count * factor) if isinstance(factor, float) else count * factor
+    return _whole(count * factor) if isinstance(factor, np.floating) else count * factor
 
 
 def _divided(count: Any, divisor: Any) -> Any:
     if count == NAT or not divisor:
         return NAT
-    if isinstance(divisor, float):
+    if isinstance(divisor, np.floating):
         return _whole(count / divisor)
     size = abs(count) // abs(divisor)  # NumPy rounds toward zero here, also for `//`.
     return size if (count < 0) == (divisor < 0) else -size

@@ -132,14 +132,18 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
 
+def _angle(z: Any, deg: Any) -> Any:
+    return np.arctan2(z.imag, z.real) * (180 / np.pi if deg else 1.0)
+
+
 def _round(x: Any, decimals: Any) -> Any:
-    return type(x)(round(x, decimals)) if isinstance(x, float) or decimals < 0 else x
+    return type(x)(round(x, decimals)) if isinstance(x, np.floating) or decimals < 0 else x
 
 
 # These are plain functions in NumPy, but are used on scalars as the ufuncs are.
 rule(np.real)(lambda val: _if_numbers(lambda x: x.real, val))
 rule(np.imag)(lambda val: _if_numbers(lambda x: x.imag, val))
-rule(np.angle)(lambda z: _if_numbers(lambda x: np.arctan2(x.imag, x.real), z))
+rule(np.angle)(lambda z, deg=False: _if_numbers(_angle, z, deg))
 rule(np.clip)(lambda a, a_min, a_max: _if_numbers(_clip, a, a_min, a_max))
 
 

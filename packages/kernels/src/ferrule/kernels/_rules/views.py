@@ -186,6 +186,16 @@ rule(np.real)(attribute(Array, "real")(_part(imaginary=False)))
 rule(np.imag)(attribute(Array, "imag")(_part(imaginary=True)))
 
 
+@attribute(Array, "ctypes")
+def pointer_of(array: Array) -> Impl:
+    return Impl(array.members[0], (array,), lambda e, value: value[0])
+
+
+@attribute(CPointer, "data")
+def address_of(pointer: CPointer) -> Impl:
+    return Impl(types.uint64, (pointer,), lambda e, value: e.ptrtoint(value, I64))
+
+
 class Flags(Type):
     """`array.flags`."""
 

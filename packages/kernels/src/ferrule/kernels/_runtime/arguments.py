@@ -58,6 +58,8 @@ class Arguments:
         elif isinstance(value, np.ndarray | np.void):
             argument.hint, self.plain = hint, False
             self.host.append(argument)
+        elif isinstance(value, str | bytes) and not isinstance(value, enum.Enum):
+            argument.type = types.Constant(value)
         elif isinstance(value, _SCALARS):
             argument.type = _typeof(value, label)
         elif isinstance(value, tuple):
@@ -66,7 +68,7 @@ class Arguments:
             items = enumerate(value)
             argument.items = [self._read(v, f"{label}[{i}]", depth + 1, hint) for i, v in items]
         elif not self._read_foreign(argument):
-            is_constant = callable(value) or isinstance(value, np.dtype | str)
+            is_constant = callable(value) or isinstance(value, np.dtype)
             argument.type = types.Constant(value) if is_constant else _typeof(value, label)
         self._all.append(argument)
         return argument
