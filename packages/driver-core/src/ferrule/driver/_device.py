@@ -93,6 +93,10 @@ class Device:
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *DeviceAttribute.__members__})
 
+    @property
+    def _device(self) -> Device:
+        return self  # Numba's `gpus[i]` wraps its device, and libraries reach through the wrapper.
+
     @cached_property
     def compute_capability(self) -> ComputeCapability:
         """(major, minor)."""

@@ -20,6 +20,7 @@ TABLE: dict[str, str | dict[str, str]] = {
         f"{_HERE}.facts": "HAS_NUMBA implementation",
         **_LAYOUT,
         "ferrule.types": "bool=boolean optional=Optional",
+        f"{_CUDA}.cudadrv": "nvvm",
     },
     "numba.cuda.api": {_CUDA: "*"},
     "numba.cuda.api_util": _LAYOUT,

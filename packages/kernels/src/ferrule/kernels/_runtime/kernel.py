@@ -6,8 +6,9 @@ import ctypes
 import math
 import struct
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from types import FunctionType
-from typing import NamedTuple, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from ferrule import driver, types
 from ferrule.driver import Context, Stream
@@ -19,6 +20,9 @@ from ferrule.kernels._runtime import binary, functions
 from ferrule.kernels._runtime.binary import Binary
 from ferrule.kernels._runtime.raising import records_of
 from ferrule.types import Type
+
+if TYPE_CHECKING:
+    from ferrule.kernels._runtime.exported import CodeLibrary
 
 
 class Variant(NamedTuple):
@@ -157,6 +161,17 @@ class Kernel:
     def entry_name(self) -> str:
         """The kernel's symbol."""
         return self._current().code.name
+
+    @cached_property
+    def library(self) -> CodeLibrary:
+        """The code with Numba's parameters: `get_asm_str()`, `get_llvm_str()`, `get_cufunc()`."""
+        from ferrule.kernels._runtime.exported import CodeLibrary
+
+        return CodeLibrary(self)
+
+    @property
+    def _codelibrary(self) -> CodeLibrary:
+        return self.library  # Libraries use Numba's private name more than its public one.
 
     @property
     def cooperative(self) -> bool:
