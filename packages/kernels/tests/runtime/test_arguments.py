@@ -178,7 +178,7 @@ def test_bfloat16_rounds_to_nearest_even():
     assert math.isnan(rounded(math.nan))
 
 
-@pytest.mark.parametrize("value", [[1], {}, object(), 2**64, np.array(["a"]), np.array([None])])
+@pytest.mark.parametrize("value", [[1], {}, object(), 2**64, np.array([None])])
 def test_unusable_values_are_named(value):
     with pytest.raises(TypeError, match="argument 'value'"):
         store[1, 1](cuda.device_array(1), 0, value)

@@ -3,7 +3,10 @@
 import pytest
 
 from ferrule import cuda, types
-from ferrule.kernels._job import Options
+from ferrule.kernels import _abi
+from ferrule.kernels._job import CompileJob, Options
+from ferrule.kernels._linking import image
+from ferrule.kernels._runtime import binary
 from ferrule.kernels._toolchain import assemble, nvjitlink
 from ferrule.kernels._toolchain.nvjitlink import Input
 from ferrule.kernels.errors import CompileError
@@ -52,8 +55,39 @@ def test_the_driver_links_when_nvjitlink_cannot(ptx, monkeypatch, linker, cc):
         pytest.skip("nvJitLink is not installed")
     if linker != "installed":
         monkeypatch.setattr(nvjitlink, "version", lambda: linker)
-    image = assemble.assemble([ptx], cc, Options(), (13, 0), lambda inputs: inputs[0].data)
-    assert image == assemble.readable_by(ptx, (13, 0)).data
+    code = assemble.assemble([ptx], cc, Options(), (13, 0), lambda inputs: inputs[0].data)
+    assert code == assemble.readable_by(ptx, (13, 0)).data
+
+
+def mixed(x, a, n, b, c, y, d):
+    x[n] = a + b + c.real + y[0, 0] + d
+
+
+def raising(x, a, n, b, c, y, d):
+    if d:
+        raise ValueError
+
+
+@pytest.mark.parametrize("function", [mixed, raising])
+@pytest.mark.parametrize("last", ["boolean", "int16", "int64"])
+def test_the_machine_code_takes_as_many_bytes_as_a_launch_passes(function, last):
+    """A driver refuses a parameter buffer of any other size."""
+    if nvjitlink.version() is None:
+        pytest.skip("nvJitLink is not installed")
+    text = f"float64[::1], int8, int64, float16, complex64, float32[:, :], {last}"
+    args, options = types.as_signature(text).args, Options()
+    lowered = binary.lower(
+        CompileJob(function, args, options, (9, 0), compact=True, small_integers=True)
+    )
+    linked = image.link_optimized(lowered, (9, 0), options)
+    if linked:
+        cubin = linked[0]
+    else:
+        cubin = assemble.assemble(
+            image.inputs(lowered, (9, 0), options), (9, 0), options, (99, 0), None
+        )
+    size = _abi.layout(args, bool(lowered.raises)).size
+    assert b"\x03\x19" + size.to_bytes(2, "little") in cubin  # EIATTR_CBANK_PARAM_SIZE
 
 
 @pytest.mark.gpu

@@ -10,6 +10,14 @@ from ferrule.types._convert import as_type
 
 _ALIASES = {"bool": "boolean", "optional": "Optional"}
 _EXAMPLE = "write it like 'void(float32[:], int32)' or (types.float32[:], types.int32)"
+#: The constructors that a string may call, with the classes of their first arguments.
+_CONSTRUCTORS: dict[str, tuple[type, ...]] = {
+    "Array": (Type, int, str), "NestedArray": (Type, tuple), "UniTuple": (Type, int),
+    "Tuple": (tuple,), "CPointer": (Type,), "Optional": (Type,), "NPDatetime": (str,),
+    "NPTimedelta": (str,), "CharSeq": (int,), "UnicodeCharSeq": (int,),
+}  # fmt: skip
+_LARGEST_COUNT = 2**16
+_MISREADINGS = (SyntaxError, TypeError, ValueError, AttributeError, RecursionError, MemoryError)
 
 
 def as_signature(spec: Any) -> Signature:
@@ -31,7 +39,7 @@ def as_signature(spec: Any) -> Signature:
 def _parse(text: str) -> Any:
     try:
         return _evaluate(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError) as error:
+    except _MISREADINGS as error:
         raise TypeError(f"cannot read the signature {text!r} ({error}); {_EXAMPLE}") from None
 
 
@@ -42,6 +50,8 @@ def _evaluate(node: ast.expr | None) -> Any:
     match node:
         case None:
             return None
+        case ast.Constant(int(count)) if count > _LARGEST_COUNT:
+            raise ValueError(f"{count} is over the limit of {_LARGEST_COUNT}")
         case ast.Constant(value):
             return value
         case ast.Name(name) if name in types.__all__ or name in _ALIASES:
@@ -56,5 +66,21 @@ def _evaluate(node: ast.expr | None) -> Any:
             return element[_evaluate(key)]
         case ast.Call(function, args, keywords):
             named = {keyword.arg or "": _evaluate(keyword.value) for keyword in keywords}
-            return _evaluate(function)(*map(_evaluate, args), **named)
+            return _call(_evaluate(function), list(map(_evaluate, args)), named)
     raise ValueError(f"unexpected {ast.unparse(node)!r}")
+
+
+def _call(callee: Any, args: list[Any], named: dict[str, Any]) -> Any:
+    if isinstance(callee, Type):
+        return callee(*map(as_type, args), **named)
+    name = getattr(callee, "__name__", repr(callee))
+    if name not in _CONSTRUCTORS:
+        raise ValueError(f"{name} cannot be called here")
+    checks = list(zip(args, _CONSTRUCTORS[name], strict=False))
+    checks += ((value, Type) for key, value in named.items() if key in ("dtype", "type"))
+    if name == "Tuple" and args and isinstance(args[0], tuple):
+        checks += ((item, Type) for item in args[0])
+    for value, kind in checks:
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} needs a {kind.__name__}, not {value!r}")
+    return callee(*args, **named)
