@@ -127,3 +127,19 @@ def test_constants_that_python_refuses_to_convert_are_left_to_the_device():
     out = np.zeros(1)
     kernel[1, 1](out)
     assert out[0] == 2
+
+
+def test_a_local_array_cannot_leave_a_function_that_is_not_inlined():
+    def make(x):
+        pair = cuda.local.array(2, cuda.float64)
+        pair[0], pair[1] = x, 2 * x
+        return pair[1:]
+
+    def kernel(out, helper):
+        out[0] = helper(3.0)[0]
+
+    out = np.zeros(1)
+    cuda.jit(kernel)[1, 1](out, cuda.jit(make, device=True))
+    assert out[0] == 6
+    with pytest.raises(TypingError, match=r"make\(\) returns a local array"):
+        cuda.jit(kernel)[1, 1](out, cuda.jit(make, device=True, inline="never"))

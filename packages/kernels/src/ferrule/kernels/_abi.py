@@ -62,7 +62,8 @@ def scalars(type_: Type) -> Iterator[Type]:
 
 def layout(args: Iterable[Type], raises: bool) -> Layout:
     """Returns the layout of the parameters of a kernel with these argument types."""
-    items, offsets, size = ["="], [], 0
+    items, size = ["="], 0
+    offsets: list[int] = []
     for field in [*fields(args), *[types.voidptr] * raises]:
         is_time = isinstance(field, types.NPDatetime | types.NPTimedelta)
         code = _CODES.get(field.name, "q" if is_time else "Q")

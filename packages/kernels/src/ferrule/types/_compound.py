@@ -187,9 +187,10 @@ class Constant(Type):
     def _key(cls, value: Any, literal: bool) -> Hashable:
         # By repr, since 0.0 equals -0.0 and NaN does not equal itself.
         by_value = isinstance(value, int | float | complex | str | bytes | np.dtype)
+        kind: object = type(value)
         if isinstance(value, np.generic):  # Its repr may leave out digits.
-            return type(value), value.dtype, value.tobytes(), literal
-        return type(value), repr(value) if by_value else id(value), literal
+            return kind, value.dtype, value.tobytes(), literal
+        return kind, repr(value) if by_value else id(value), literal
 
     def _setup(self, value: Any, literal: bool) -> None:
         self.value, self.literal = value, literal

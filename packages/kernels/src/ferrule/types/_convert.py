@@ -68,7 +68,8 @@ def as_dtype(type_: Type) -> np.dtype[Any]:
             import ml_dtypes
         except ImportError:
             raise TypeError("NumPy has no bfloat16 of its own; pip install ml_dtypes") from None
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
     if isinstance(type_, Number | Boolean | NPDatetime | NPTimedelta):
         return np.dtype(type_.name)
     if isinstance(type_, Characters):

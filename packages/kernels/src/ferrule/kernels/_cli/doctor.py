@@ -6,7 +6,7 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from typing import Any
@@ -86,7 +86,11 @@ def _nvvm_version() -> Version | None:
 
 
 def _check_toolkit(report: _Report, gpu: Version | None) -> None:
-    readers = {"nvvm": _nvvm_version, "nvJitLink": nvjitlink.version, "nvrtc": nvrtc.version}
+    readers: dict[str, Callable[[], Version | None]] = {
+        "nvvm": _nvvm_version,
+        "nvJitLink": nvjitlink.version,
+        "nvrtc": nvrtc.version,
+    }
     versions: dict[str, Version | None] = dict.fromkeys(readers)
     parts: dict[str, Any] = report.facts.setdefault("toolkit", {})
     for name, read in readers.items():

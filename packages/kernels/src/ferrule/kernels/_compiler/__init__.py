@@ -6,6 +6,7 @@ _frontend -> inference -> lowering (with _rules) -> _passes -> text
 from __future__ import annotations
 
 import functools
+import gc
 import signal
 import threading
 from types import ModuleType
@@ -17,7 +18,15 @@ if TYPE_CHECKING:
 
 def lower(job: CompileJob) -> Lowered:
     """Compiles a job as far as NVVM IR."""
-    lowered: Lowered = _pipeline().lower(job)
+    # Nearly all that a compile makes lives until its end, so each collection on the way would
+    # walk it all and free nothing. That makes large kernels slower per line.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        lowered: Lowered = _pipeline().lower(job)
+    finally:
+        if collecting:
+            gc.enable()
     return lowered
 
 

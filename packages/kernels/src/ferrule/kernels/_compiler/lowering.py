@@ -17,8 +17,9 @@ from ferrule.kernels._compiler.registry import Typed, Value
 from ferrule.kernels._compiler.resolution import LeftOut
 from ferrule.kernels._compiler.values import BYTES, I1, build, flatten, register_type, zero
 from ferrule.kernels._frontend import ir as source
+from ferrule.kernels._passes.effects import points_to_local
 from ferrule.kernels._rules.exceptions import emit_raise
-from ferrule.kernels.errors import CompileError
+from ferrule.kernels.errors import CompileError, TypingError
 from ferrule.types import Type
 
 #: Inlining lets the range analysis see through calls. Only the first call of a function with
@@ -212,6 +213,12 @@ def _outline(program: Program, typed: TypedFunction) -> Emitter:
     given = iter(function.args)
     e.record = next(given)
     value = emit_body(e, typed, build(params, lambda _: next(given)))
+    if any(map(points_to_local, flatten(value))):
+        raise TypingError(
+            f"{typed.code.co_name}() returns a local array, which ends with the call because the "
+            "function is recursive, very long or inline='never'; let the caller make the array",
+            e.where,
+        )
     packed = returned(None)
     for position, scalar in enumerate(flatten(value), 1):
         packed = e.insert_value(packed, scalar, position)

@@ -1,4 +1,4 @@
-"""Finds the arrays that a kernel may write."""
+"""Follows pointers to their origins: which arrays a kernel may write, and what is local."""
 
 from __future__ import annotations
 
@@ -44,3 +44,16 @@ def written_parameters(module: ir.Module) -> set[ir.Argument]:
             seen.add(value)
             pending += passed[value] if isinstance(value, ir.Argument) else inputs(value)
     return {value for value in seen if isinstance(value, ir.Argument)}
+
+
+def points_to_local(value: ir.Value) -> bool:
+    """Tells whether a value may be an address in its own function's local memory."""
+    pending, seen = [value], set()
+    while pending:
+        each = pending.pop()
+        if isinstance(each, ir.Instruction) and each.type.is_pointer and each not in seen:
+            if each.opname == "alloca":
+                return True
+            seen.add(each)
+            pending += inputs(each) if each.opname not in ("load", "call") else ()
+    return False
