@@ -133,7 +133,8 @@ class Writer:
             case "-":
                 form = self.pick("(-{})", "(~{})", "abs({})")
                 kind = a.type if "abs" in form else arithmetic(a.type, a.type)
-                return self.wrapped(both(form, a), kind)
+                narrow = self.wrapped(both(form, a), a.type)
+                return Code(narrow.kernel, narrow.model, kind)
             case "c":
                 return a.cast(self.pick(*INTEGERS))
             case "m":

@@ -19,12 +19,20 @@ def samples(dtype):
 )
 def test_operators_on_run_time_values(like_python, left, right):
     expressions = """
-        x+y x-y x*y x//y x%y divmod(x,y)[0] divmod(x,y)[1] x&y x|y x^y -x ~x abs(x) x<y x>=y x==y
-        min(x,y) max(x,y) x<<(y&127) x>>(y&127) x**(y&63) x**3 x>>1 operator.inv(x)
+        x+y x-y x*y x//y x%y divmod(x,y)[0] divmod(x,y)[1] x&y x|y x^y abs(x) x<y x>=y x==y
+        min(x,y) max(x,y) x<<(y&127) x>>(y&127) x**(y&63) x**3 x>>1
     """
     if left != "uint64":  # Beside a signed number, it counts as an int64.
         expressions += "x//4 x%8 x//3 x%-5 x//-1"
     like_python(expressions.split(), x=samples(left)[:, None], y=samples(right))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint32", "uint64"])
+def test_negation_and_inversion_wrap_at_the_operands_width(evaluate, dtype):
+    x = samples(dtype)
+    found = evaluate(["-x", "~x", "operator.inv(x)"], x=x)
+    assert [each.tolist() for each in found.values()] == [(-x).tolist(), *[(~x).tolist()] * 2]
+    assert all(each.dtype == f"{x.dtype.kind}8" for each in found.values())
 
 
 def test_signed_and_unsigned_compare_exactly(like_python):

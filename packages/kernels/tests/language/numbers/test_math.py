@@ -134,3 +134,11 @@ def test_getters_from_the_host():
 
     kernel[1, 1](out := np.zeros(2), 3 + 4j)
     assert out.tolist() == [4, 1]
+
+
+def test_min_and_max_skip_a_nan_only_between_two_floats(evaluate, like_python):
+    x = np.array([np.nan, -1, 2], np.float32)
+    python = "max(x,0) max(0,x) min(x,1) max(x,y,0.5) min((x,y)) boolean(complex(x,y))"
+    like_python(python.split(), x=x[:, None], y=x)
+    found = evaluate(["max(x,0.0)", "min(x,0.0)"], x=x)
+    assert [each.tolist() for each in found.values()] == [[0, 0, 2], [0, -1, 0]]

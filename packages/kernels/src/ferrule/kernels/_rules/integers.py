@@ -41,16 +41,23 @@ for _name in ("add", "sub", "mul", "and_", "or_", "xor"):
     )
 
 
+def _then_widen(emit: Callable[..., ir.Value], x: Integer) -> Impl:
+    """As in Numba, `~x` and `-x` wrap at the operand's own width."""
+    result = int64 if x.signed else uint64
+    return Impl(result, (x,), lambda e, value: e.convert(emit(e, value), x, result))
+
+
 @rule(operator.neg)
 def negative(x: Type) -> Impl | None:
-    common = arithmetic_type(x, x)
-    return Impl(common, (common,), Emitter.neg) if isinstance(common, Integer) else None
+    x = int64 if x is boolean else x
+    return _then_widen(Emitter.neg, x) if isinstance(x, Integer) else None
 
 
 @rule(operator.invert)
 def invert(x: Type) -> Impl | None:
-    common = boolean if x is boolean else arithmetic_type(x, x)
-    return Impl(common, (common,), Emitter.not_) if common and is_integral(common) else None
+    if isinstance(x, Integer):
+        return _then_widen(Emitter.not_, int64 if x.signed else x)  # A sign extends either way.
+    return Impl(x, (x,), Emitter.not_) if x is boolean else None
 
 
 @rule(abs, operator.abs)

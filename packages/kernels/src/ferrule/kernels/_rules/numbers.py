@@ -101,11 +101,14 @@ def _extreme(name: str) -> Callable[..., Impl | None]:
         common = reduce(lambda a, b: unify(a, b) or a, items)
         # Half floats fit float32 exactly.
         work = types.float32 if isinstance(common, Float) and common.bitwidth == 16 else common
+        # Numba skips a NaN between two floats. Otherwise a leading NaN stays, as in Python.
+        skips_nan = len(args) == 2 and all(isinstance(arg, Float) for arg in args)
 
         def pick(e: Emitter, x: ir.Value, y: ir.Value) -> ir.Value:
-            if isinstance(work, Float):
+            if skips_nan and isinstance(work, Float):
                 return e.intrinsic(f"llvm.{name}num.f{work.bitwidth}", x.type, x, y)
             compare = e.icmp_signed if getattr(work, "signed", False) else e.icmp_unsigned
+            compare = e.fcmp_ordered if isinstance(work, Float) else compare
             return e.select(compare(">" if name == "max" else "<", y, x), y, x)
 
         def emit(e: Emitter, *values: Value) -> Value:
@@ -161,7 +164,7 @@ def cast(callee: Type, x: Type = 0) -> Impl | None:  # type: ignore[assignment]
     if isinstance(target, Integer) and number is not None:
         wrapped = (number - target.minval) % (1 << target.bitwidth) + target.minval
         return known(target.cast_python_value(wrapped), literal=False)
-    if cost(x, target) is None:
+    if cost(x, target) is None and not (target is boolean and widen(x) in COMPLEXES):
         raise TypingError(f"{widen(x)} cannot be converted to {target}")
     return Impl(target, (callee, target), lambda e, _, value: value)
 
