@@ -317,6 +317,30 @@ def test_using_none_as_a_number_raises():
         kernel[1, 1](np.zeros(1))
 
 
+def test_the_default_of_a_given_value_counts_for_its_type():
+    size = 3
+
+    @cuda.jit
+    def kernel(out, weights, count):
+        weight, left = 1, 0
+        if weights is not None:
+            weight = weights[0]
+        if count is not None:
+            left = count
+        out[0], out[1] = weight * weight, left - count - count
+
+    @cuda.jit
+    def with_dead_code(out, weights):
+        out[0] = weights[0] if weights is not None else weights[0, 0]
+        out[1] = weights[0, 0] if size + 1 > 5 else 7
+
+    out, weights = np.zeros(2), np.array([0.1], np.float32)
+    kernel[1, 1](out, weights, np.uint32(2))
+    assert out.tolist() == [float(weights[0]) ** 2, -2]
+    with_dead_code[1, 1](out, weights)
+    assert out.tolist() == [float(weights[0]), 7]
+
+
 def test_a_branch_that_types_rule_out_is_not_compiled(agrees):
     def first(v):
         if isinstance(v, tuple):

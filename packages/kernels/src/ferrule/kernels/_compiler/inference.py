@@ -60,6 +60,8 @@ class TypedFunction:
         #: One of its calls has no type until the recursion's result is known.
         self.waiting = False
         self.errors: dict[Value, CompileError] = {}
+        #: Every constant decides a branch, and not only a literal one.
+        self.prunes_all = False
 
     @property
     def recursive(self) -> bool:
@@ -68,7 +70,7 @@ class TypedFunction:
     def infer(self) -> None:
         """Types the function, or raises the first error in it."""
         self._propagate()
-        while self._unroll():
+        while self._unroll() or self._prune_more():
             self._propagate()
         if self.errors:
             value, error = min(self.errors.items(), key=lambda item: item[0].where.line)
@@ -105,10 +107,24 @@ class TypedFunction:
                 continue  # Its items get a common type instead, if there is one.
             self.unrolled += ((loop, items.count),)
             self.blocks = read(self.code, self.unrolled)
-            self.types, self.calls, self.edges, self.errors = {}, {}, {}, {}
-            self.result = self.result if self.recursive else None
+            self._start_again()
             return True
         return False
+
+    def _prune_more(self) -> bool:
+        """Some branches that are never taken still count for Numba's types, and so for ours.
+        If the function does not compile with them, it is tried without."""
+        tests = (block.body[-1] for block in self.edges if len(self.edges[block]) == 2)
+        if not self.errors or self.prunes_all:
+            return False
+        self.prunes_all = any(isinstance(self.types.get(t.args[0]), Constant) for t in tests)
+        if self.prunes_all:
+            self._start_again()
+        return self.prunes_all
+
+    def _start_again(self) -> None:
+        self.types, self.calls, self.edges, self.errors = {}, {}, {}, {}
+        self.result = self.result if self.recursive else None
 
     def _check_iterators(self) -> None:
         """An iterator is a value here, so a second use would start it again."""
@@ -168,7 +184,7 @@ class TypedFunction:
             if len(passing) == 1:
                 return passing
         condition = self.types.get(last.args[0])
-        if isinstance(condition, Constant) and condition.literal:
+        if isinstance(condition, Constant) and (condition.literal or self.prunes_all):
             return [block.targets[not condition.value]]
         return [] if condition is None else block.targets
 

@@ -107,7 +107,7 @@ def is_(a: Type, b: Type) -> Impl | None:
     if types.none in (a, b):
         if isinstance(a, Optional) or isinstance(b, Optional):
             return Impl(types.boolean, (a, b), lambda e, x, y: e.not_((x or y)[0]))
-        return known(False)
+        return known(False, literal=False)
     if a is b and isinstance(a, types.Boolean | types.Integer | EnumMember):
         return delegate(operator.eq, a, b)
     if isinstance(a, Optional) or isinstance(b, Optional):
