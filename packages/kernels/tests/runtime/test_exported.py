@@ -49,3 +49,12 @@ def test_cupy_launches_the_ptx(kernel):
 
 def test_a_listed_device_stands_for_numbas_wrapper():
     assert cuda.gpus[0]._device.name == cuda.gpus[0].name
+
+
+def test_libraries_can_read_the_parameters_and_their_layout():
+    kernel = cuda.jit("void(int8[::1], int8[::1, :], int8[:])")(lambda row, table, strided: None)
+    assert (
+        kernel.__code__.co_varnames == kernel.func_code.co_varnames == ("row", "table", "strided")
+    )
+    flags = [(t.is_contig, t.is_c_contig, t.is_f_contig) for t in next(iter(kernel.overloads))]
+    assert flags == [(True, True, True), (True, False, True), (False, False, False)]

@@ -74,6 +74,8 @@ class Array(Type):
     def _setup(self, dtype: Type, ndim: int, layout: str, readonly: bool, aligned: bool) -> None:
         self.dtype, self.ndim, self.layout = dtype, ndim, layout
         self.mutable, self.aligned = not readonly, aligned
+        self.is_contig, self.is_c_contig = layout != "A", layout == "C"
+        self.is_f_contig = layout == "F" or (self.is_contig and ndim <= 1)
         # Contiguous arrays carry no strides, since these follow from the shape.
         strides = Tuple([int64] * (ndim if layout == "A" else 0))
         self.members = (CPointer(dtype), Tuple([int64] * ndim), strides)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, NoReturn, TextIO
 
 import numpy as np
@@ -315,6 +315,14 @@ class Dispatcher(Jitted):
     def nopython_signatures(self) -> list[Signature]:
         """The signatures with their result types."""
         return [kernel.signature for kernel in self.overloads.values()] or list(self._declared)
+
+    @property
+    def func_code(self) -> CodeType:
+        """The function's code object, from which libraries read the names of its parameters."""
+        code: CodeType = self.py_func.__code__
+        return code
+
+    __code__ = func_code
 
     @property
     def targetoptions(self) -> dict[str, Any]:
