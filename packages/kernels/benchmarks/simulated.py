@@ -7,12 +7,12 @@ import numpy as np
 from kernels import TILE, matmul
 from target import NAME, cuda
 
-n = TILE
+n = 2 * TILE
 a, out = cuda.to_device(np.ones((n, n), np.float32)), cuda.device_array((n, n), np.float32)
 times = []
 for _ in range(9 if NAME == "ferrule" else 1):  # Numba's simulator compiles nothing, and is slow.
     start = time.perf_counter()
-    matmul[(1, 1), (TILE, TILE)](a, a, out)
+    matmul[(2, 2), (TILE, TILE)](a, a, out)
     cuda.synchronize()
     times.append(time.perf_counter() - start)
 assert (out.copy_to_host() == n).all()

@@ -178,6 +178,5 @@ def test_indices_that_cannot_be_negative_are_not_wrapped(kernels, case):
     assert not re.search(r"icmp slt i\d+ \S+, 0\n", compact_ir(kernels, case).ir)
 
 
-def test_only_a_strided_loop_over_narrow_elements_is_unrolled_further(kernels):
-    assert "llvm.loop.unroll.count" in compact_ir(kernels, histogram).ir
-    assert "llvm.loop" not in compact_ir(kernels, total).ir
+def test_a_cheap_second_condition_takes_no_branch_of_its_own(kernels):
+    assert re.search(r"fcmp ole .*\n.* = and i1 ", compact_ir(kernels, mandelbrot).ir)

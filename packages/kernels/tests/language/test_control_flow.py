@@ -358,3 +358,27 @@ def test_a_branch_that_types_rule_out_is_not_compiled(agrees):
         lambda x, y, a: (first(x), first((y, a)), first(a), first(a[None]), first(0.5)),
         lambda x, y, a: (corner(x), corner(a), corner(a[None], False)),
     )
+
+
+def test_short_circuits_with_a_float_test_second(agrees):
+    def both(x, y):
+        z, count = float(y), 0
+        while count < x and z * z + 0.5 <= 30:
+            z, count = z * 1.5 + 1, count + 1
+        return z, count
+
+    def either(x, y):
+        z = float(y)
+        if x > 2 or z * z - 1 < 3:
+            return 1
+        return 2
+
+    def different_values(x, y):
+        z, found = float(y), 0
+        if x > 0:
+            found = 5
+            if z * 2 > 3:
+                found = 7
+        return found
+
+    agrees(both, either, different_values)

@@ -18,8 +18,9 @@ from .errors import CudaAPIError, OutOfMemoryError
 if TYPE_CHECKING:
     from ._context import Context
 
-SMALLEST = 16 << 20
-CHUNK = 2 << 20
+# On an H100, smaller copies gain nothing, and other chunks and thread counts were no faster.
+SMALLEST = 64 << 20
+CHUNK = 4 << 20
 MOST_THREADS = 8
 
 

@@ -128,7 +128,7 @@ def typeof(value: Any) -> Type:
         return Tuple(map(typeof, value), type(value) if hasattr(value, "_fields") else None)
     if isinstance(value, np.ndarray):
         return array_type(value.dtype, value.shape, value.strides)
-    if isinstance(own := getattr(value, "_numba_type_", None), Type):
+    if isinstance(own := getattr(value, "_type", None), Type):  # One of our device arrays.
         return own
     if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
         dtype = interface["descr"] if len(interface.get("descr", ())) > 1 else interface["typestr"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import operator
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -86,6 +87,14 @@ class DeviceNDArrayBase:
 
     @property
     def _numba_type_(self) -> types.Type:
+        # numba-cuda would take our type for one of its own. Without it, it reads the interface.
+        # Under `install_as_numba` this module of its compiler does not exist.
+        if "numba.cuda.core.sigutils" in sys.modules:
+            raise AttributeError("_numba_type_")
+        return self._type
+
+    @property
+    def _type(self) -> types.Type:
         return (self._kind or self._prepare()).type
 
     @property

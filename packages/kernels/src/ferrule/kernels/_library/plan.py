@@ -69,7 +69,7 @@ def make_plan(
     typed: list[Type] = list(loop.params)
     for k, form in forms.items():
         layout = "C" if dense or needs_c_order(typed[k]) else "A"
-        aligned = operands[k] is None or operands[k]._numba_type_.aligned
+        aligned = operands[k] is None or operands[k]._type.aligned
         item = types.from_dtype(loop.dtypes[k]) if returns else element(typed[k])
         typed[k] = Array(item, len(form[0]), layout, aligned=aligned)
 

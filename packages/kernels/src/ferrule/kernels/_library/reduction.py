@@ -82,14 +82,18 @@ class Reduce:
         kernel = _kernel(self._functor, dtype)
         if type(values) is np.ndarray:
             values = cuda.to_device(values, stream)
+        result = out
         if count > _MOST_FOR_ONE_BLOCK:
             most = driver.get_current_device().MULTIPROCESSOR_COUNT * _BLOCKS_PER_MULTIPROCESSOR
             part = _part(count, most)
             count = -(-count // (part * WARPS))
-            partial = cuda.device_array(count, dtype, stream=stream)
+            # One allocation for both, since the GPU idles while the pool takes a block back.
+            scratch = cuda.device_array(count + 1, dtype, stream=stream)
+            partial = scratch[:count]
             kernel[count, BLOCK, stream](values, part, partial, first, False)
-            values = partial
-        result = cuda.device_array(1, dtype, stream=stream) if out is None else out
+            values, result = partial, scratch[count:] if out is None else out
+        if result is None:
+            result = cuda.device_array(1, dtype, stream=stream)
         kernel[1, BLOCK, stream](values, _part(count, 1), result, first, init is not None)
         return result.getitem(0, stream) if out is None else None
 

@@ -10,10 +10,10 @@ from llvmlite import ir
 
 from ferrule.kernels._compiler.hints import Hints
 from ferrule.kernels._passes import cleanup, heap
+from ferrule.kernels._passes.conditions import join_conditions
 from ferrule.kernels._passes.effects import written_parameters
 from ferrule.kernels._passes.narrowing import narrow
 from ferrule.kernels._passes.ranges import Ranges
-from ferrule.kernels._passes.unrolling import unroll_narrow_loads
 
 __all__ = ["heap", "run", "written_parameters"]
 
@@ -32,7 +32,7 @@ def run(module: ir.Module, hints: Hints) -> set[str]:
             narrow(function, Ranges(function, hints))
             cleanup.order_blocks(function)
             cleanup.remove_dead_code(function)
-        unroll_narrow_loads(function)
+        join_conditions(function)
         for block in function.blocks:
             for each in block.instructions:
                 callee = each.callee if each.opname == "call" else None

@@ -15,8 +15,8 @@ def saturate(f: Body, value: str, source: str, target: str, signed: bool) -> str
 
 @intrinsic(r"ferrule\.fpto([su])i\.(\w+)\.(\w+)")
 def _to_integer(f: Body, sign: str, source: str, target: str) -> str:
-    # The GPU's compiler converts to 32 bits and drops the upper ones.
-    wide = "i32" if width(target) < 32 else target
+    # The GPU has no 8-bit registers, so it converts to 16 bits and drops the upper ones.
+    wide = "i16" if width(target) < 16 else target
     return f.resize(saturate(f, "%a0", source, wide, sign == "s"), wide, target)
 
 
