@@ -24,6 +24,11 @@ if TYPE_CHECKING:
     from ferrule.kernels._arrays.ipc import IpcArrayHandle
 
 
+def _beside_numba_cuda() -> bool:
+    """Under `install_as_numba` this module of its compiler does not exist."""
+    return "numba.cuda.core.sigutils" in sys.modules
+
+
 def own_stream(stream: StreamLike) -> Stream | None:
     """Returns what a `stream=` argument makes an array's own stream."""
     return driver.as_stream(stream) if is_stream_given(stream) else None
@@ -88,10 +93,16 @@ class DeviceNDArrayBase:
     @property
     def _numba_type_(self) -> types.Type:
         # numba-cuda would take our type for one of its own. Without it, it reads the interface.
-        # Under `install_as_numba` this module of its compiler does not exist.
-        if "numba.cuda.core.sigutils" in sys.modules:
+        if _beside_numba_cuda():
             raise AttributeError("_numba_type_")
         return self._type
+
+    @property
+    def _strided_memory_view_shim(self) -> Any:
+        """What numba-cuda's launcher asks of anything that has `__cuda_memory__`."""
+        if not _beside_numba_cuda():
+            raise AttributeError("_strided_memory_view_shim")
+        return sys.modules["numba.cuda"].as_cuda_array(self)._strided_memory_view_shim
 
     @property
     def _type(self) -> types.Type:
