@@ -90,7 +90,14 @@ def test_helpers_that_call_each_other_twice_are_not_copied_without_end(decorator
 
 def test_a_ring_of_30_functions_that_call_each_other():
     source = repeat("def f{i}(n): return f{next}(n - 1) / 2 + f{next}(n - 2) if n > 0 else 1\n", 30)
-    agree(define(source + "def f30(n): return f0(n)\ndef kernel(a, n): a[0] = f0(n)"), 6)
+    kernel = define(source + "def f30(n): return f0(n)\ndef kernel(a, n): a[0] = f0(n)")
+    agree(kernel, 6)
+    assert cuda.compile_ptx(kernel, ARGS)[0].count("\n") < 20_000
+
+
+def test_nvvm_does_not_copy_such_helpers_without_end_either():
+    kernel = helpers(40, "return f{i}(x) ^ f{i}(x + 1)")
+    assert cuda.compile_ptx(kernel, ARGS)[0].count("\n") < 200_000
 
 
 def test_an_error_under_60_helpers_is_the_one_reported():

@@ -44,6 +44,8 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         self.unwind = function.append_basic_block("unwind")
         self.may_raise = False
         self.emitted = 0
+        #: The instructions that NVVM may add by inlining what this function calls.
+        self.called = 0
         if program.lines:
             program.lines.describe(function, where)
         self.locate(where)

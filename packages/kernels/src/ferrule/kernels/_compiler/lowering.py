@@ -25,6 +25,8 @@ from ferrule.types import Type
 #: Inlining lets the range analysis see through calls. Only the first call of a function with
 #: more instructions than this is inlined, so that the code grows no faster than the source.
 _INLINE_LIMITS = {"never": -1, "auto": 400, "always": 5000}
+#: NVVM may inline an outlined function of up to this many instructions, its callees' included.
+_NVVM_LIMIT = 3000
 
 
 def call_function(e: Emitter, typed: TypedFunction, args: Sequence[Value], result: Type) -> Value:
@@ -190,6 +192,8 @@ def _add_incoming(phis: Value, value: Value, block: ir.Block) -> None:
 def _call_outlined(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> Value:
     callee = e.program.memo.get(("outlined", typed)) or _outline(e.program, typed)
     returned = e.call(callee.function, [e.record, *flatten(tuple(args))])
+    if not typed.recursive and "noinline" not in callee.function.attributes:
+        e.called += callee.emitted + callee.called
     if callee.may_raise or typed.recursive:
         e.may_raise = True
         passed = e.append_basic_block()
@@ -207,8 +211,6 @@ def _outline(program: Program, typed: TypedFunction) -> Emitter:
     function = ir.Function(program.module, kind, program.symbol(f"device_{typed.code.co_name}"))
     function.linkage = "internal"
     function.attributes.add("convergent")
-    if typed.options.inline == "never":
-        function.attributes.add("noinline")
     e = program.memo["outlined", typed] = Emitter(program, function, typed.blocks[0].body[0].where)
     given = iter(function.args)
     e.record = next(given)
@@ -225,4 +227,7 @@ def _outline(program: Program, typed: TypedFunction) -> Emitter:
     e.ret(packed)
     e.position_at_end(e.unwind)
     e.ret(e.insert_value(returned(None), I1(1), 0))
+    # NVVM inlines all that it may, which takes exponential time if functions call twice.
+    if typed.recursive or typed.options.inline == "never" or e.emitted + e.called > _NVVM_LIMIT:
+        function.attributes.add("noinline")
     return e
