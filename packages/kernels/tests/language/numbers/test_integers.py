@@ -3,6 +3,8 @@ import math
 import numpy as np
 import pytest
 
+from ferrule import cuda
+
 INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
 
 
@@ -92,3 +94,17 @@ def test_isqrt_of_the_largest_and_of_a_negative_number(evaluate):
     )
     with pytest.raises(ValueError, match="nonnegative"):
         evaluate(["math.isqrt(x)"], x=np.array([-1]))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
+def test_abs_of_the_least_integer_stays_negative(dtype):
+    def kernel(out, x, n):
+        out[0], out[1] = abs(x[0]) % n, abs(x[1])
+
+    least, out = int(np.iinfo(dtype).min), np.zeros(2, np.int64)
+    x = np.array([least, -5], dtype)
+    cuda.jit(kernel)[1, 1](out, x, 7)
+    assert out.tolist() == [least % 7, 5]
+    # The emulator cannot show that ptxas drops the sign of this instruction's result.
+    signature = tuple(map(cuda.typeof, (out, x, 7)))
+    assert "abs.s" not in cuda.compile_ptx(kernel, signature)[0]
