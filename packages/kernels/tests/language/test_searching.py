@@ -50,19 +50,19 @@ def test_the_positions_of_a_slice(agrees):
 
 
 def test_arrays_in_an_index_pick_positions():
-    def pick(a, picks, mask, out):
+    def pick(a, picks, mask, out, source=lambda view: view):
         out[0, :3] = a[picks, 1]
         out[1:3, :3] = a[1:3, picks]
         out[3, :2] = a[0][mask]
         out[3, 3] = a[2][picks[:1].reshape(())]
-        a[picks] = a[:3]
+        a[picks] = source(a[:3])
         a[:, mask] = 7, 8
         a[0, picks[:2]] = -1
 
     given = np.arange(16).reshape(4, 4), np.array([2, -1, 0], np.int8), np.array([0, 1, 0, 1], bool)
     found, expected = ([*map(np.copy, given), np.zeros((4, 4))] for _ in range(2))
     cuda.jit(pick)[1, 1](*found)
-    pick(*expected)
+    pick(*expected, np.copy)  # NumPy 1 ignores the overlap.
     assert np.array_equal(found[0], expected[0]) and np.array_equal(found[3], expected[3])
     with pytest.raises(IndexError, match="mask of 3 items"):
         cuda.jit(pick)[1, 1](*found[:2], found[2][:3], found[3])
