@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ferrule import cuda, driver
+from ferrule.kernels._runtime.libraries import TensorMemo
 
 
 class Model:
@@ -56,6 +57,18 @@ class Tensor(Model):
     is_complex = is_conj
 
 
+class TensorGuards:
+    def __init__(self, *tensors, dynamic_dims_sizes, dynamic_dims_strides):
+        self.facts = list(map(self.read, tensors, dynamic_dims_sizes, dynamic_dims_strides))
+
+    def read(self, x, shape, strides):
+        return x.dtype, x.requires_grad, x.negative, tuple(shape), tuple(strides)
+
+    def check(self, *tensors):
+        found = [type(x) is Tensor and self.read(x, x.shape, x.stride()) for x in tensors]
+        return found == self.facts
+
+
 class CuPyArray(Model):
     pass
 
@@ -71,6 +84,9 @@ def modelled(name, monkeypatch):
     )
     kind = Tensor if name == "torch" else CuPyArray
     names = {"Tensor": kind, "strided": "strided"} if name == "torch" else {"ndarray": kind}
+    if name == "torch":
+        guards = SimpleNamespace(TensorGuards=TensorGuards)
+        names["_C"] = SimpleNamespace(_dynamo=SimpleNamespace(guards=guards))
     monkeypatch.setitem(sys.modules, name, SimpleNamespace(cuda=streams, **names))
 
     @contextlib.contextmanager
@@ -165,6 +181,48 @@ def test_every_layout_after_every_other(library, signature, general_launches):
             kernel[1, 1](out, view(x))
             assert library.to_host(out) == expected
     assert not general_launches
+
+
+@pytest.mark.parametrize("usual", VIEWS)
+def test_another_layout_at_a_site_that_is_used_to_one(library, usual):
+    kernel, host = cuda.jit(weigh), np.arange(12, dtype=np.float32).reshape(3, 4)
+    out = library.make(np.zeros(1))
+    for step, view in enumerate([*[usual] * 4, *VIEWS, usual]):
+        weigh(expected := np.zeros(1), view(host + step))
+        kernel[1, 1](out, view(library.make(host + step)))
+        assert library.to_host(out) == expected
+
+
+@pytest.mark.parametrize("has_guards", [True, False])
+def test_tensors_like_the_last_are_not_read_again(monkeypatch, has_guards):
+    library, kernel, reads = modelled("torch", monkeypatch), cuda.jit(weigh), []
+    if not has_guards:
+        del sys.modules["torch"]._C
+    monkeypatch.setattr(Tensor, "is_neg", lambda x: reads.append(x))
+    out = library.make(np.zeros(1))
+    for columns in (2, 3):
+        x = library.make(np.ones((1, columns)))
+        for _ in range(300):
+            reads.clear()
+            kernel[1, 1](out, x)
+        assert library.to_host(out) == sum(range(columns + 1))
+        assert bool(reads) != has_guards
+
+
+def test_the_real_guard_notices_all_that_a_launcher_would_read():
+    torch = pytest.importorskip("torch")
+    x, memo = torch.zeros(3, 3, dtype=torch.complex64), TensorMemo()
+    for _ in range(2):
+        memo.note([x, x], [3, 3])
+    alike, sizes = memo.known
+    assert alike(x, x.clone()) and sizes == [3, 3]
+
+    others = [x.T, x[:2], x[None], x.conj(), torch._neg_view(x), x.to("meta"), x.to_sparse()]
+    others += [x.to(torch.complex128), x.clone().requires_grad_(), x.numpy(), None]
+    others += [x.as_subclass(type("Subclass", (torch.Tensor,), {}))]
+    assert [each for each in others if alike(x, each)] == []
+    x.resize_(2, 3)
+    assert not alike(x, x)
 
 
 def test_a_declared_fortran_array_refuses_c_order(library):
@@ -264,7 +322,8 @@ def test_a_stream_that_its_library_captures_is_not_asked_for_its_flags(monkeypat
 @pytest.mark.parametrize("flag, cure", [("requires_grad", "detach"), ("negative", "resolve_neg")])
 def test_a_launcher_does_not_let_special_tensors_through(monkeypatch, flag, cure):
     x = modelled("torch", monkeypatch).make(np.zeros(1))
-    slow_bump[1, 1](x)
+    for _ in range(4):
+        slow_bump[1, 1](x)
     setattr(x, flag, True)
     with pytest.raises(ValueError, match=cure):
         slow_bump[1, 1](x)

@@ -27,6 +27,8 @@ from ferrule.kernels._abi import COMPACT_LIMIT
 from ferrule.kernels._runtime import packing, streams
 from ferrule.kernels._runtime.arguments import Argument, Arguments
 from ferrule.kernels._runtime.kernel import Kernel, Loaded, Variant
+from ferrule.kernels._runtime.libraries import TORCH, Access, TensorMemo
+from ferrule.kernels._runtime.source import Block, Source
 from ferrule.types import Type
 from ferrule.types._compound import assumed_alignment
 
@@ -54,37 +56,6 @@ def new_scope() -> dict[str, Any]:
     return {"MISSES": _MISSES, "admit": streams.admit, "scoped": driver.scoped_stream.get}
 
 
-class Source:
-    """The statements of a launcher, as they are written."""
-
-    def __init__(self, scope: dict[str, Any]) -> None:
-        self.lines: list[str] = []
-        self.names: dict[int, str] = {}
-        self._scope = scope
-
-    def name(self, value: object) -> str:
-        """Returns the name of a global with this value."""
-        if id(value) not in self.names:
-            self.names[id(value)] = name = f"c{next(_numbers)}"
-            self._scope[name] = value
-        return self.names[id(value)]
-
-    def let(self, expression: str) -> str:
-        """Returns the name of a new variable with this value."""
-        self.lines.append(f"v{len(self.lines)} = {expression}")
-        return f"v{len(self.lines) - 1}"
-
-    def unpack(self, expression: str, count: int) -> list[str]:
-        """Returns the names of the items of a tuple, which has to have `count` of them."""
-        names = [f"v{len(self.lines)}_{item}" for item in range(count)]
-        self.lines.append(f"[{', '.join(names)}] = {expression}")
-        return names
-
-    def refuse(self, condition: str) -> None:
-        """Misses if the condition holds."""
-        self.lines.append(f"if {condition}: break")
-
-
 class Plan:
     """A generated launcher, with what a site needs to prepare its driver call."""
 
@@ -107,6 +78,8 @@ class Plan:
         self.slot = f"p{next(_numbers)}"
         self._scope, self._source = scope, Source(scope)
         self._own: list[str] = []
+        self._tensors: list[str] = []
+        self._tensor_checks, self._addresses = Block(), Block()
         #: Per field: its expressions, and its `struct` codes where they are not the layout's.
         self._fields: list[tuple[str, str | None]] = []
 
@@ -115,6 +88,9 @@ class Plan:
         names += (source.name(default.value) for default in arguments.top[given:])
         for wanted, argument, name in zip(kernel.argument_types, arguments.top, names, strict=True):
             self._read(wanted, argument, name)
+        if self._tensors:
+            self._check_tensors()
+        source.write(*self._addresses.lines)
         self._require_variant()
         self._find_call()
         self._pack(loaded)
@@ -164,27 +140,45 @@ class Plan:
         return source.unpack(f"{source.name(packing.scalars)}({source.name(wanted)}, {x})", count)
 
     def _read_foreign(self, wanted: Type, argument: Argument, x: str) -> None:
-        source, library, array, found = (
-            self._source,
-            argument.library,
-            argument.array,
-            argument.type,
-        )
+        source, library, array = self._source, argument.library, argument.array
+        found = argument.type
+        assert library and array is not None and isinstance(found, types.Array)
+        if library is TORCH:
+            self._tensors.append(x)
+        with source.into(self._tensor_checks if library is TORCH else source.block):
+            source.refuse(f"type({x}) is not {source.name(type(argument.value))}")
+            access = library.read(source, x, argument.value, self.context.device.id)
+            shape, steps = self._read_layout(wanted, argument, x, access)
+
+        with source.into(self._addresses):
+            address = source.let(access.address)
+            if not library.byte_addressed:
+                source.refuse(f"not {address} and {' * '.join(shape) or 1}")
+            elif found.aligned and (alignment := assumed_alignment(array.dtype)) > 1:
+                offsets = " | ".join([address, *steps * (found.layout == "A")])
+                source.refuse(f"({offsets}) & {alignment - 1}")
+
+        parts = [address]
+        if isinstance(wanted, types.Array):
+            parts += [*shape, *steps * (wanted.layout == "A")]
+        self._fields.append((", ".join(parts), "Q" + "q" * (len(parts) - 1)))
+
+    def _read_layout(
+        self, wanted: Type, argument: Argument, x: str, access: Access
+    ) -> tuple[list[str], list[str]]:
+        """Requires a layout like the argument's. Returns its shape, and its strides if needed."""
+        source, library, array = self._source, argument.library, argument.array
+        found = argument.type
         assert library and array is not None and array._kind and isinstance(found, types.Array)
-        source.refuse(f"type({x}) is not {source.name(type(argument.value))}")
-        pointer, strides, contiguous = library.read(
-            source, x, argument.value, self.context.device.id
-        )
-        shape, address = source.unpack(f"{x}.shape", found.ndim), source.let(pointer)
+        shape = source.unpack(f"{x}.shape", found.ndim)
         size, itemsize = " * ".join(shape) or "1", array.dtype.itemsize
-        source.refuse(contiguous if found.layout != "C" else f"not {contiguous}")
+        source.refuse(f"{'not ' * (found.layout == 'C')}{access.contiguous}")
 
         steps: list[str] = []
-        has_strides = isinstance(wanted, types.Array) and wanted.layout == "A"
         if found.layout != "C":
-            steps = source.unpack(strides, found.ndim)
+            steps = source.unpack(access.strides, found.ndim)
             steps = steps if library.byte_addressed else [f"{s} * {itemsize}" for s in steps]
-        elif has_strides:
+        elif isinstance(wanted, types.Array) and wanted.layout == "A":
             steps = [" * ".join([*shape[i + 1 :], str(itemsize)]) for i in range(found.ndim)]
         if isinstance(wanted, types.Array) and "F" in (found.layout, wanted.layout):
             for axis, step in enumerate(steps):
@@ -193,22 +187,27 @@ class Plan:
             if found.layout == "C":  # It is in both orders only while one axis has all elements.
                 source.refuse(f"{size} not in ({', '.join(shape)},)")
 
-        if not library.byte_addressed:
-            source.refuse(f"not {address} and {size}")
-        elif found.aligned and (alignment := assumed_alignment(array.dtype)) > 1:
-            offsets = " | ".join([address, *steps * (found.layout == "A")])
-            source.refuse(f"({offsets}) & {alignment - 1}")
-
         # A contiguous array's strides are below its size in bytes.
         by_size = found.layout != "A" and found.ndim > 1
         most = min(COMPACT_LIMIT, (2**31 - 1) // itemsize) if by_size else COMPACT_LIMIT
         compact = [f"0 < {size} <= {most}"]
         compact += (f"{-(2**31)} < {step} < {2**31}" for step in steps if found.layout == "A")
         source.refuse(f"{'not ' * array._kind.compact}({' and '.join(compact)})")
+        return shape, steps
 
-        parts = [address, *shape, *steps * has_strides]
-        parts = parts if isinstance(wanted, types.Array) else parts[:1]
-        self._fields.append((", ".join(parts), "Q" + "q" * (len(parts) - 1)))
+    def _check_tensors(self) -> None:
+        """Skips the checks of tensors that are like those of the site's earlier launches."""
+        source, checks = self._source, self._tensor_checks
+        tensors, sizes = ", ".join(self._tensors), ", ".join(checks.variables)
+        source.write(
+            f"try: memo = site.memos[{self.slot!r}]",
+            f"except KeyError: memo = site.memos[{self.slot!r}] = {source.name(TensorMemo)}()",
+            "alike, sizes = memo.known",
+            f"if alike({tensors}): [{sizes}] = sizes",
+            "else:",
+            *(f"    {line}" for line in checks.lines),
+            f"    memo.note([{tensors}], [{sizes}])",
+        )
 
     def _require_variant(self) -> None:
         fields = zip(self._fields, self.kernel._fields, strict=True)
@@ -222,12 +221,12 @@ class Plan:
         keys += (library.stream_key(source, self.context.device.id) for library in self.libraries)
         key = source.let(", ".join(keys)) if keys else ""
         state, place = "buffer, call, stream, record", f"site.local.{self.slot}"
-        source.lines += [
+        source.write(
             f"try: {state} = {place}[{key}]" if keys else f"try: {state} = {place}",
             "except (AttributeError, KeyError): "
             f"{state} = site.prepare({source.name(self)}, {key})",
             "if stream.attention: break",
-        ]
+        )
         for x in self._own:
             ready = f"{x}._ready is stream is {x}._memory.last_stream"
             source.refuse(f"not ({ready} or admit({x}, stream, {named or 'scoped() is stream'}))")
@@ -237,10 +236,11 @@ class Plan:
         items = re.findall(r"(x*)(\d+s|[^=])", loaded.layout.format)
         codes = (pad + (own or code) for (pad, code), (_, own) in zip(items, fields, strict=True))
         pack = self._source.name(struct.Struct("=" + "".join(codes)).pack_into)
-        self._source.lines.append(f"{pack}(buffer, 0, {', '.join(x for x, _ in fields)})")
+        self._source.write(f"{pack}(buffer, 0, {', '.join(x for x, _ in fields)})")
 
     def _compile(self, on_miss: str) -> FunctionType:
-        text = _TEMPLATE.format(body="\n            ".join(self._source.lines), on_miss=on_miss)
+        body = "\n            ".join(self._source.block.lines)
+        text = _TEMPLATE.format(body=body, on_miss=on_miss)
         defined: dict[str, FunctionType] = {}
         file = f"<launcher of {self.kernel.py_func.__name__!a}>"
         exec(compile(text, file, "exec"), self._scope, defined)
@@ -258,5 +258,4 @@ class Plan:
 
     def retire(self) -> None:
         """Makes the launcher miss from now on, also where a program holds on to it."""
-        for name in self._source.names.values():
-            self._scope.pop(name, None)
+        self._source.forget_names()

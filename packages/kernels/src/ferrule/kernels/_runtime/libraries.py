@@ -8,13 +8,23 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
 
 from ferrule.driver import Context, Stream
 from ferrule.kernels._interop.current import cupy_stream, torch_stream
+from ferrule.kernels._runtime.source import Source
 
-if TYPE_CHECKING:
-    from ferrule.kernels._runtime.launcher import Source
+#: A memo turns to other tensors after this many launches that it did not know.
+_PATIENCE = 256
+
+
+class Access(NamedTuple):
+    """Expressions for an array's address, its strides, and whether it is C-contiguous."""
+
+    address: str
+    strides: str
+    contiguous: str
 
 
 class Library(Protocol):
@@ -29,8 +39,8 @@ class Library(Protocol):
     def stream_key(self, source: Source, device: int) -> str:
         """Returns an expression whose value tells that stream apart from others."""
 
-    def read(self, source: Source, x: str, sample: Any, device: int) -> tuple[str, str, str]:
-        """Requires an array like `sample`. Returns its address, strides and C-contiguity."""
+    def read(self, source: Source, x: str, sample: Any, device: int) -> Access:
+        """Requires an array with the dtype of `sample`, on this device."""
 
 
 class _Torch:
@@ -49,12 +59,42 @@ class _Torch:
         )
         return f"{source.name(raw)}({device})"
 
-    def read(self, source: Source, x: str, sample: Any, device: int) -> tuple[str, str, str]:
+    def read(self, source: Source, x: str, sample: Any, device: int) -> Access:
         source.refuse(f"{x}.dtype is not {source.name(sample.dtype)}")
         source.refuse(f"{x}.requires_grad or {x}.get_device() != {device} or {x}.is_neg()")
         if sample.is_complex():
             source.refuse(f"{x}.is_conj()")
-        return f"{x}.data_ptr()", f"{x}.stride()", f"{x}.is_contiguous()"
+        return Access(f"{x}.data_ptr()", f"{x}.stride()", f"{x}.is_contiguous()")
+
+
+class TensorMemo:
+    """What a launcher has read of the tensors at one site, but for their addresses.
+
+    Each attribute of a tensor costs a call into torch. The guard that `torch.compile` uses
+    compares the class, dtype, device, flags, shape and strides of many tensors in one call.
+    """
+
+    __slots__ = ("_wait", "known")
+
+    def __init__(self) -> None:
+        #: The guard, and the sizes that go with it. They are one tuple, since threads share them.
+        self.known: tuple[Callable[..., bool], list[int]] = (lambda *tensors: False), []
+        self._wait = 2  # A site that is used once would not repay the guard.
+
+    def note(self, tensors: list[Any], sizes: list[int]) -> None:
+        """Takes tensors that have passed the launcher's checks, with what it read of them."""
+        self._wait -= 1
+        if self._wait > 0:
+            return
+        self._wait = _PATIENCE
+        # The class is private. Where it is missing or differs, the launcher goes on checking.
+        with suppress(AttributeError, TypeError):
+            guard = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
+                *tensors,
+                dynamic_dims_sizes=[list(each.shape) for each in tensors],
+                dynamic_dims_strides=[list(each.stride()) for each in tensors],
+            )
+            self.known = guard.check, sizes
 
 
 class _CuPy:
@@ -66,7 +106,7 @@ class _CuPy:
     def stream_key(self, source: Source, device: int) -> str:
         return f"{source.name(sys.modules['cupy'].cuda.get_current_stream)}({device}).ptr"
 
-    def read(self, source: Source, x: str, sample: Any, device: int) -> tuple[str, str, str]:
+    def read(self, source: Source, x: str, sample: Any, device: int) -> Access:
         dtype = source.name(sample.dtype)
         # Structured dtypes can be equal and yet differ in alignment.
         equal = "" if sample.dtype.names else f" and {x}.dtype != {dtype}"
@@ -74,10 +114,10 @@ class _CuPy:
         data = source.let(f"{x}.data")
         source.refuse(f"{data}.device_id != {device}")
         flag = "_c_contiguous" if hasattr(sample, "_c_contiguous") else "flags.c_contiguous"
-        return f"{data}.ptr", f"{x}.strides", f"{x}.{flag}"
+        return Access(f"{data}.ptr", f"{x}.strides", f"{x}.{flag}")
 
 
-_TORCH, _CUPY = _Torch(), _CuPy()
+TORCH, _CUPY = _Torch(), _CuPy()
 
 
 def library_of(cls: type) -> Library | None:
@@ -85,5 +125,5 @@ def library_of(cls: type) -> Library | None:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     parameter = getattr(getattr(torch, "nn", None), "Parameter", None)
     if cls is getattr(torch, "Tensor", None) or cls is parameter:
-        return _TORCH
+        return TORCH
     return _CUPY if cls is getattr(cupy, "ndarray", None) else None

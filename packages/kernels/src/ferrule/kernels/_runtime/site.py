@@ -19,6 +19,7 @@ from ferrule.kernels._runtime import general, streams
 from ferrule.kernels._runtime.arguments import Arguments
 from ferrule.kernels._runtime.kernel import Kernel, Loaded, Variant
 from ferrule.kernels._runtime.launcher import Plan, new_scope
+from ferrule.kernels._runtime.libraries import TensorMemo
 
 if TYPE_CHECKING:
     from ferrule.kernels._runtime.dispatcher import Dispatcher
@@ -80,7 +81,7 @@ class Site:
     """
 
     __slots__ = (
-        *("blockdim", "compact", "dispatcher", "griddim", "local", "sharedmem", "stream"),
+        *("blockdim", "compact", "dispatcher", "griddim", "local", "memos", "sharedmem", "stream"),
         *("_first", "_form", "_function", "_runner_up", "_streak"),
     )
 
@@ -101,6 +102,7 @@ class Site:
             self.compact = _abi.is_compact_launch(grid, block)
         #: The prepared calls. Each thread has its own, since it writes to their buffers.
         self.local = threading.local()
+        self.memos: dict[str, TensorMemo] = {}
         self._form = stream is not None, self.compact
         plans = dispatcher._plans.by_form.get(self._form)
         self._first = self._runner_up = plans[0] if plans else None
@@ -167,6 +169,7 @@ class Site:
             else:
                 # What was prepared may be for another context, or for one that was reset.
                 self.local.__dict__.clear()
+                self.memos.clear()
                 return general.launch(self, args)
             self._runner_up, self._streak = plan, 0
         self._streak += 1

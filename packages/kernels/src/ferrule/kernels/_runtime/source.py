@@ -1,0 +1,70 @@
+"""The statements of a generated function, as they are written."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_numbers = itertools.count()
+
+
+class Block:
+    """Statements, and the variables that they assign."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.variables: list[str] = []
+
+
+class Source:
+    """Writes to `block`. The values that it refers to become globals of `scope`."""
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.block = Block()
+        self._scope = scope
+        self._globals: dict[int, str] = {}
+        self._numbers = itertools.count()
+
+    def name(self, value: object) -> str:
+        """Returns the name of a global with this value."""
+        if id(value) not in self._globals:
+            self._globals[id(value)] = name = f"c{next(_numbers)}"
+            self._scope[name] = value
+        return self._globals[id(value)]
+
+    def forget_names(self) -> None:
+        """Takes the globals away, so that the statements raise `NameError`."""
+        for name in self._globals.values():
+            self._scope.pop(name, None)
+
+    def write(self, *lines: str) -> None:
+        self.block.lines += lines
+
+    def _variable(self) -> str:
+        self.block.variables.append(name := f"v{next(self._numbers)}")
+        return name
+
+    def let(self, expression: str) -> str:
+        """Returns the name of a new variable with this value."""
+        name = self._variable()
+        self.write(f"{name} = {expression}")
+        return name
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        """Returns the names of the items of a tuple, which has to have `count` of them."""
+        names = [self._variable() for _ in range(count)]
+        self.write(f"[{', '.join(names)}] = {expression}")
+        return names
+
+    def refuse(self, condition: str) -> None:
+        """Misses if the condition holds."""
+        self.write(f"if {condition}: break")
+
+    @contextmanager
+    def into(self, block: Block) -> Iterator[None]:
+        """Writes to another block for a while."""
+        main, self.block = self.block, block
+        yield
+        self.block = main
