@@ -37,7 +37,10 @@ def test_signatures_compile_at_once():
     [
         {"inline": "maybe"},
         {"max_registers": 300},
+        {"max_registers": "a"},
         {"launch_bounds": (1, 2, 3, 4)},
+        {"launch_bounds": 1.5},
+        {"shared_memory_carveout": 0.5},
         {"float_literals": "float16"},
         {"shared_memory_carveout": "all"},
         {"fast_math": True},

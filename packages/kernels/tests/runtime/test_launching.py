@@ -95,6 +95,13 @@ def test_malformed_subscripts_get_our_errors(key):
 def test_calling_without_a_shape():
     with pytest.raises(ValueError, match=r"increment\[grid, block\]"):
         bump(zeros(1))
+    with pytest.raises(ValueError, match="increment is a device function"):
+        cuda.jit(increment, device=True)(zeros(1))
+
+
+def test_a_keyword_is_refused_in_the_name_of_the_kernel():
+    with pytest.raises(TypeError, match=r"^increment\[.* keyword argument 'x'"):
+        bump[1, 1](x=zeros(1))
 
 
 def test_new_grids_arrays_and_signatures_stay_on_generated_launchers(general_launches):
@@ -142,6 +149,10 @@ def test_forall(general_launches):
     assert len(general_launches) <= 1
     with pytest.raises(ValueError, match="negative"):
         bump.forall(-1)
+    with pytest.raises(TypeError, match=r"not \(3000,\); .*array.size"):
+        bump.forall(x.shape)
+    with pytest.raises(TypeError, match=r"arguments go in forall\(n\)"):
+        bump.forall(3000, x)
 
 
 def test_the_scope_is_read_at_each_launch():

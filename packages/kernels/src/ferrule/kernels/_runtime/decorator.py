@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any, Literal, overload
@@ -10,7 +9,7 @@ from typing import Any, Literal, overload
 from ferrule import types
 from ferrule.kernels._runtime.dispatcher import Dispatcher
 from ferrule.kernels._runtime.kernel import Settings
-from ferrule.kernels._runtime.options import make_options, python_function
+from ferrule.kernels._runtime.options import as_integer, make_options, python_function
 
 _CARVEOUTS = {"default": -1, "maxl1": 0, "maxshared": 100}
 # Programs pass these out of habit from Numba's CPU side, and numba.cuda lets them through.
@@ -103,7 +102,10 @@ def jit(
 def _carveout(given: int | str | None) -> int | None:
     if given is None:
         return None
-    percent = _CARVEOUTS.get(given.lower(), -2) if isinstance(given, str) else operator.index(given)
+    if isinstance(given, str):
+        percent = _CARVEOUTS.get(given.lower(), -2)
+    else:
+        percent = as_integer(given, "shared_memory_carveout")
     if not -1 <= percent <= 100:
         raise ValueError(
             "shared_memory_carveout must be from -1 to 100, 'MaxL1', 'MaxShared' or 'default', "

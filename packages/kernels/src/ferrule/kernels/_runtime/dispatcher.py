@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, NoReturn, TextIO
@@ -18,6 +17,7 @@ from ferrule.kernels._runtime import packing
 from ferrule.kernels._runtime.arguments import Arguments
 from ferrule.kernels._runtime.binary import compile_lock
 from ferrule.kernels._runtime.kernel import USUAL, Kernel, Loaded, Settings, Variant
+from ferrule.kernels._runtime.options import as_integer
 from ferrule.kernels._runtime.site import MOST_SITES, Plans, Site, as_dim3
 from ferrule.kernels._runtime.transfers import ArgHint
 from ferrule.types import Signature, Type
@@ -146,7 +146,10 @@ class Dispatcher(Jitted):
 
         The kernel has to ignore the threads past `ntasks`. With no tasks nothing is launched.
         """
-        ntasks = operator.index(ntasks)
+        if type(ntasks) is not int:
+            ntasks = as_integer(ntasks, "forall's count of threads", "pass one such as array.size")
+        if type(tpb) is not int and tpb is not None:
+            tpb = as_integer(tpb, "forall's tpb", "the kernel's arguments go in forall(n)(...)")
         if not (tpb or sharedmem) and type(stream) in (int, Stream):
             entry = self._sites.get((Site, (ntasks, 1, 1), None, stream or None, 0))
             if entry is not None:
@@ -161,6 +164,11 @@ class Dispatcher(Jitted):
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self.py_func.__name__
+        if self._settings.device:
+            raise ValueError(
+                f"{name} is a device function, which only kernels can call. To run it in Python, "
+                f"call {name}.py_func"
+            )
         raise ValueError(
             f"Kernel launch configuration was not specified: write {name}[grid, block](...) or "
             f"{name}.forall(n)(...). To run it in Python, call {name}.py_func"

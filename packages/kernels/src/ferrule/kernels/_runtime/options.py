@@ -22,6 +22,14 @@ def _setting(name: str, variable: str) -> str:
     return os.environ.get(variable, "").strip() if value is None else str(int(value))
 
 
+def as_integer(value: Any, name: str, cure: str = "") -> int:
+    """Returns an integer of any class as an `int`, and names anything else in its error."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}{cure and '; '}{cure}") from None
+
+
 def make_options(
     *,
     fastmath: Any = False,
@@ -45,7 +53,7 @@ def make_options(
         raise ValueError(f"inline must be 'always', 'never', 'auto' or a bool, not {inline!r}")
     if float_literals not in ("float64", "float32"):
         raise ValueError(f"float_literals must be 'float64' or 'float32', not {float_literals!r}")
-    if max_registers is not None and not 0 <= operator.index(max_registers) <= 255:
+    if max_registers is not None and not 0 <= as_integer(max_registers, "max_registers") <= 255:
         raise ValueError(f"max_registers must be from 1 to 255, not {max_registers}")
     always = forceinline or inline in (True, "always")
     return Options(
@@ -71,7 +79,8 @@ def _links(given: Any) -> tuple[Any, ...]:
 def _launch_bounds(given: Any) -> tuple[int, ...]:
     if given is None:
         return ()
-    bounds = tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
+    listed = given if isinstance(given, tuple | list) else (given,)
+    bounds = tuple(as_integer(bound, "each of launch_bounds") for bound in listed)
     if len(bounds) > 3 or not all(0 < bound < 2**31 for bound in bounds):
         raise ValueError(
             "launch_bounds is up to three positive numbers: the most threads a block, the fewest "

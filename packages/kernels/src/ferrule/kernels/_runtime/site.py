@@ -40,7 +40,8 @@ def as_dim3(shape: Any, name: str) -> Dim3:
         sizes = tuple(map(operator.index, shape if listed else (shape,)))
     except TypeError:
         raise TypeError(
-            f"the {name} must be an integer or a sequence of integers, not {shape!r}"
+            f"the {name} must be an integer or a sequence of integers, not {shape!r}; "
+            "to round a quotient up, write (n + threads - 1) // threads"
         ) from None
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"the {name} must have one to three axes, not {shape!r}")
@@ -109,6 +110,8 @@ class Site:
         self._streak = 0
         code = (plans[0].first if plans else _unlearned).__code__
         self._function = FunctionType(code, dispatcher._plans.scope, "launch")
+        # Python's own error for a keyword has this name. Taking **kwargs would slow each launch.
+        self._function.__qualname__ = f"{dispatcher.py_func.__name__}[...]"
         self._function.__dict__.update(
             dispatcher=dispatcher,
             griddim=grid,
