@@ -55,7 +55,7 @@ def unwritten_shared(out, bug):
     if t != 9 or not bug or cuda.blockIdx.x == 0:
         cells[t] = t
     cuda.syncthreads()
-    out[0, t] = cells[63 - t]  # here
+    out[cuda.blockIdx.x, t] = cells[63 - t]  # here
 
 
 @kernel_case
@@ -73,7 +73,7 @@ def read_races_write(out, bug):
     cells[t] = t + 1  # here
     if not bug:
         cuda.syncthreads()
-    out[0, t] = cells[63 - t]  # here
+    out[cuda.blockIdx.x, t] = cells[63 - t]  # here
 
 
 @kernel_case
@@ -83,7 +83,7 @@ def next_round_races_read(out, bug):
     for turn in range(out.shape[0]):
         cells[t] = t + turn  # here
         cuda.syncthreads()
-        out[turn, t] = cells[63 - t]  # here
+        out[cuda.blockIdx.x, t] = cells[63 - t]  # here
         if not bug:
             cuda.syncthreads()
 
@@ -94,7 +94,7 @@ def warp_race(out, bug):
     t = cuda.threadIdx.x
     cells[t] = t + 1  # here
     cuda.syncwarp()
-    out[0, t] = cells[t ^ (32 if bug else 1)]  # here
+    out[cuda.blockIdx.x, t] = cells[t ^ (32 if bug else 1)]  # here
 
 
 @kernel_case
@@ -107,7 +107,7 @@ def atomic_races_clearing(out, bug):
     cuda.atomic.add(cells, t // 8, 1)  # here
     cuda.atomic.max(cells, 9, t)
     cuda.syncthreads()
-    out[0, t] = cells[t]
+    out[cuda.blockIdx.x, t] = cells[t]
 
 
 @kernel_case
@@ -131,6 +131,147 @@ def lanes_never_come(out, bug):
 def lane_outside_mask(out, bug):
     cuda.syncwarp(0xFFFF if bug else FULL)  # here
     out[0, cuda.threadIdx.x] = 1
+
+
+@kernel_case
+def far_reader(out, bug):
+    cell = cuda.shared.array(1, np.int32)
+    cell[0] = 1
+    cuda.syncthreads()
+    out[cuda.blockIdx.x, cuda.threadIdx.x] = cell[0]  # here
+    cuda.syncwarp()
+    if not bug:
+        cuda.syncthreads()
+    if cuda.threadIdx.x == 63:
+        cell[0] = 2  # here
+
+
+@kernel_case
+def broken_chain_of_lanes(out, bug):
+    cell = cuda.shared.array(1, np.int32)
+    t = cuda.threadIdx.x
+    if t == 0:
+        cell[0] = 5  # here
+    if t < 2 and not bug:
+        cuda.syncwarp(0b011)
+    if 1 <= t <= 2:
+        cuda.syncwarp(0b110)
+    if t == 2:
+        out[cuda.blockIdx.x, 0] = cell[0]  # here
+
+
+@kernel_case
+def all_store_and_read(out, bug):
+    cell = cuda.shared.array(1, np.int32)
+    cell[0] = 7 + bug * cuda.threadIdx.x  # here
+    out[cuda.blockIdx.x, cuda.threadIdx.x] = cell[0]
+
+
+@kernel_case
+def narrow_atomic(out, bug):
+    cells = cuda.shared.array(64, np.float16)
+    t = cuda.threadIdx.x
+    cells[t] = 0
+    cuda.syncthreads()
+    cuda.atomic.max(cells, t ^ bug, t + 1)  # here
+    out[cuda.blockIdx.x, t] = cells[t]  # here
+
+
+@kernel_case
+def sum_without_atomics(out, bug):
+    if bug:
+        out[0, 0] += 1  # here
+    else:
+        cuda.atomic.add(out, (0, 0), 1)
+
+
+@kernel_case
+def sum_cleared_in_the_kernel(out, bug):
+    if cuda.threadIdx.x == 0:
+        out[cuda.blockIdx.x, 0] = 100  # here
+    if not bug:
+        cuda.syncthreads()
+    cuda.atomic.add(out, (cuda.blockIdx.x, 0), 1)  # here
+
+
+@kernel_case
+def blocks_overlap(out, bug):
+    out[0 if bug else cuda.blockIdx.x, cuda.threadIdx.x] = cuda.blockIdx.x  # here
+
+
+@kernel_case
+def flag_with_a_hint(out, bug):
+    cuda.stcg(out, (0, 0), 1 + bug * cuda.threadIdx.x)  # here
+
+
+@kernel_case
+def block_barrier_for_a_grid(out, bug):
+    b, t = cuda.blockIdx.x, cuda.threadIdx.x
+    if t < 32:
+        out[b, t] = t + 1  # here
+    if bug:
+        cuda.syncthreads()
+    else:
+        cuda.cg.this_grid().sync()
+    if t >= 32:
+        out[b, t] = out[1 - b, t - 32]  # here
+
+
+@kernel_case
+def last_block_without_fence(out, bug):
+    last = cuda.shared.array(1, np.bool_)
+    t = cuda.threadIdx.x
+    if t == 0:
+        out[cuda.blockIdx.x, 1] = 5  # here
+        if not bug:
+            cuda.threadfence()
+        last[0] = cuda.atomic.add(out, (0, 0), 1) == cuda.gridDim.x - 1
+    cuda.syncthreads()
+    if last[0] and t == 40:
+        out[0, 2] = out[0, 1] + out[1, 1]  # here
+
+
+@kernel_case
+def lock_without_fence(out, bug):
+    while cuda.atomic.cas(out, (0, 0), 0, 1) != 0:
+        pass
+    cuda.threadfence()
+    out[0, 1] += 1  # here
+    if not bug:
+        cuda.threadfence()
+    cuda.atomic.exch(out, (0, 0), 0)
+
+
+@kernel_case
+def swap_loop(out, bug):
+    while True:
+        old = out[0, 0]  # here
+        if bug:
+            out[0, 0] = old + 1  # here
+            break
+        if cuda.atomic.cas(out, (0, 0), old, old + 1) == old:
+            break
+
+
+@kernel_case
+def unwritten_allocation(out, bug):
+    cells = np.empty(out.shape[1], np.int32)  # Each thread gets the memory of the one before.
+    if not bug or cuda.threadIdx.x < 5:
+        cells[:] = cuda.threadIdx.x
+    out[cuda.blockIdx.x, cuda.threadIdx.x] = cells[9] + 1  # here
+
+
+@case
+def unwritten_device_array(bug):
+    @cuda.jit
+    def count(counts):
+        counts[cuda.grid(2)] += 1  # here
+
+    counts = cuda.device_array((5, 3), np.float32)
+    if not bug:
+        counts[:] = 0
+    count[1, (3, 5)](counts.T)  # The copy is no use of the values.
+    cuda.synchronize()
 
 
 @cuda.jit

@@ -29,6 +29,20 @@ EXPECTED = {
     "split_barrier": ("barrier", "different barriers", None),
     "lanes_never_come": ("barrier", "mask 0xffffffff", None),
     "lane_outside_mask": ("barrier", "lane 16 is not in", "synccheck"),
+    "far_reader": ("race", "this write and another thread's read", None),
+    "broken_chain_of_lanes": ("race", "thread (2, 0, 0)", None),
+    "all_store_and_read": ("race", "this write and another thread's write", None),
+    "narrow_atomic": ("race", "of a shared array of 128 bytes", None),
+    "sum_without_atomics": ("race", "in kernel sum_without_atomics", None),
+    "sum_cleared_in_the_kernel": ("race", "atomic update and another thread's write", None),
+    "blocks_overlap": ("race", "another block's write", None),
+    "flag_with_a_hint": ("race", "byte 0 of an allocation of 512 bytes", None),
+    "block_barrier_for_a_grid": ("race", "thread (32, 0, 0) of block (0, 0, 0)", None),
+    "last_block_without_fence": ("race", "thread (40, 0, 0) of block (1, 0, 0)", None),
+    "lock_without_fence": ("race", "byte 4 of an allocation", None),
+    "swap_loop": ("race", "this read and another thread's write", None),
+    "unwritten_allocation": ("uninitialized", "thread (5, 0, 0)", None),
+    "unwritten_device_array": ("uninitialized", "of an allocation of 60 bytes", None),
     "use_after_free": ("freed", "that has been freed", None),
     "early_host_read": ("unsynchronized", "32 bytes", None),
 }
@@ -43,10 +57,14 @@ def marked_lines(name):
     return [n for n, line in lines[node.lineno : node.end_lineno] if line.endswith("# here")]
 
 
+def run_checked(*args, **more):
+    env = {**os.environ, "FERRULE_BINDING": "emulator", "FERRULE_CHECK": "1", **more}
+    return subprocess.run([sys.executable, *args], env=env, capture_output=True, text=True)
+
+
 @pytest.fixture(scope="module")
 def verdicts():
-    env = {**os.environ, "FERRULE_BINDING": "emulator", "FERRULE_CHECK": "1"}
-    done = subprocess.run([sys.executable, SCRIPT], env=env, capture_output=True, text=True)
+    done = run_checked(SCRIPT)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -58,6 +76,42 @@ def test_bug_is_found_and_its_cure_accepted(verdicts, name):
     assert buggy is not None
     assert (buggy["kind"], buggy["lines"]) == (kind, marked_lines(name)), buggy["text"]
     assert words in buggy["text"]
+
+
+@pytest.mark.parametrize(
+    "skipped, passing, failing",
+    [
+        ("global-race", ["blocks_overlap"], "warp_race"),
+        ("race", ["blocks_overlap", "far_reader"], "unwritten_shared"),
+        (
+            "uninitialized, global-race",
+            ["unwritten_shared", "unwritten_local", "unwritten_device_array", "blocks_overlap"],
+            "far_reader",
+        ),
+    ],
+)
+def test_skipping_a_check_leaves_the_others(skipped, passing, failing):
+    done = run_checked(SCRIPT, "buggy", *passing, failing, FERRULE_CHECK_SKIP=skipped)
+    assert f"in kernel {failing}\n" in done.stderr
+
+
+def test_unknown_check_is_refused():
+    done = run_checked(SCRIPT, "sound", "far_index", FERRULE_CHECK_SKIP="races")
+    assert "FERRULE_CHECK_SKIP names 'races'; give it any of race, global-race" in done.stderr
+
+
+def test_off_means_off():
+    assert run_checked(SCRIPT, "buggy", "blocks_overlap", FERRULE_CHECK="off").returncode == 0
+
+
+def test_bug_that_no_wait_raised_is_printed_at_exit():
+    done = run_checked(
+        "-c",
+        "from ferrule import cuda\n"
+        "def clear(x): x[4] = 0\n"
+        "cuda.jit(clear)[1, 1](cuda.device_array(4))\n",
+    )
+    assert "never waited for: index 4 is out of bounds" in done.stderr
 
 
 @pytest.mark.gpu

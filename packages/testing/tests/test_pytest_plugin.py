@@ -32,6 +32,32 @@ def test_markers_fixtures_and_summary(run):
     assert "needs a real GPU" in output and "ferrule: binding emulator, device " in output
 
 
+def test_check_option_chooses_the_emulator_and_blames_the_test_that_launched(run):
+    pytest.importorskip("ferrule.kernels")
+    output = run(
+        "from ferrule import cuda\n"
+        "@cuda.jit\ndef clear(x): x[4] = 0\n"
+        "def test_guilty(): clear[1, 1](cuda.device_array(4))\n"
+        "def test_innocent(): cuda.synchronize()\n",
+        "--ferrule-check",
+        "-rf",
+        binding="",
+    )
+    assert "1 failed, 1 passed" in output and "FAILED test_it.py::test_guilty" in output
+    assert "index 4 is out of bounds" in output and "no kernel was checked" not in output
+
+
+def test_check_option_says_when_the_device_does_not_check(run):
+    output = run(
+        "from ferrule import driver\n"
+        "from ferrule.testing.emulator import EmulatorBinding\n"
+        "driver.use_binding(EmulatorBinding(checking=False))\n"
+        "def test_it(cuda_context): pass\n",
+        "--ferrule-check",
+    )
+    assert "1 passed" in output and "no kernel was checked" in output
+
+
 def test_other_sessions_never_load_the_driver(run):
     output = run("def test_it(): assert 'ferrule.driver' not in sys.modules")
     assert "1 passed" in output and "ferrule: binding" not in output

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--ferrule-check",
         action="store_true",
-        help="have the emulator check kernels for bugs (sets FERRULE_CHECK=1)",
+        help="run kernels on the emulator, and have it check them for bugs",
     )
 
 
@@ -34,6 +34,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("--ferrule-check"):
         patch = pytest.MonkeyPatch()
         patch.setitem(os.environ, "FERRULE_CHECK", "1")
+        if not os.environ.get("FERRULE_BINDING"):
+            patch.setitem(os.environ, "FERRULE_BINDING", "emulator")
         config.add_cleanup(patch.undo)
 
 
@@ -64,11 +66,24 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
                 pytest.skip(f"{meaning}: {found}")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    result = yield
+    # The emulator runs a kernel only at a wait, which might else be another test's, or never come.
+    driver = sys.modules.get("ferrule.driver")
+    if item.config.getoption("--ferrule-check") and driver is not None and driver.is_started():
+        driver.current_context().synchronize()
+    return result
+
+
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     driver = sys.modules.get("ferrule.driver")
     if driver is not None and driver.is_started():
         name, device = driver.get_binding().name, driver.Device(0).name
         terminalreporter.write_line(f"ferrule: binding {name}, device {device}")
+        if terminalreporter.config.getoption("--ferrule-check") and "(checking)" not in device:
+            advice = "ferrule: no kernel was checked, since that needs FERRULE_BINDING=emulator"
+            terminalreporter.write_line(advice, yellow=True)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import time
 import uuid
 import weakref
@@ -28,6 +29,9 @@ def _finish_work() -> None:
                 for task in emulator._queues.pending_in(None):
                     while time.monotonic() < deadline and not emulator._queues.advance(task):
                         pass
+                for context in emulator._contexts:
+                    if context.report is not None:
+                        print(f"CheckError, never waited for: {context.report}", file=sys.stderr)
             finally:
                 LOCK.release()
 

@@ -17,6 +17,7 @@ from ferrule.driver.enums import (
 )
 from ferrule.driver.errors import CudaAPIError, CudaSupportError
 
+from . import _checks
 from ._address_space import AddressSpace
 from ._faults import Faults
 from ._objects import (
@@ -98,9 +99,10 @@ class Core:
         self, devices: int | None = None, memory: int | None = None, checking: bool | None = None
     ) -> None:
         if checking is None:
-            checking = os.environ.get("FERRULE_CHECK", "").lower() not in ("", "0", "false", "no")
+            checking = _checks.is_requested()
         self.faults = Faults()
         self._checking = checking
+        self._checks = _checks.chosen() if checking else 0
         self._capacity = _setting("FERRULE_EMULATOR_MEMORY", memory, 8 << 30)
         self._process = 0
         self._memory = AddressSpace(remember_freed=checking)

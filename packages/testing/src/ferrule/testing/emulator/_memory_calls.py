@@ -3,6 +3,7 @@
 from ferrule.driver.enums import MemAttach, MemoryType, PointerAttribute, Status
 
 from ._address_space import Allocation, Kind
+from ._checks import mark_unwritten
 from ._core import Core, driver_call, require
 from ._objects import Refusal
 
@@ -15,9 +16,12 @@ class MemoryCalls(Core):
         room = self._capacity - (self._memory.used[context.device] if kind is Kind.DEVICE else 0)
         require(size <= room, f"{size} bytes asked for, {room} free", Status.OUT_OF_MEMORY)
         try:
-            return self._memory.add(Allocation.new(kind, context, int(size)))
+            address = self._memory.add(Allocation.new(kind, context, int(size)))
         except (OSError, OverflowError) as error:
             raise Refusal(Status.OUT_OF_MEMORY, f"the host refused {size} bytes: {error}") from None
+        if self._checking and kind is Kind.DEVICE:
+            mark_unwritten(address, int(size))
+        return address
 
     def _free(self, address: int, *kinds: Kind, status: int = Status.INVALID_VALUE) -> None:
         found = self._memory.find(address)

@@ -222,7 +222,9 @@ class ModuleCalls(Core):
             require(math.prod(grid) <= resident, status=Status.COOPERATIVE_LAUNCH_TOO_LARGE)
 
         def work() -> Iterator[bool]:
-            shape = grid, block
-            return Grid(program, kernel, shape, dynamic, params, resident, where.context).run()
+            shape, context = (grid, block), where.context
+            return Grid(
+                program, kernel, shape, dynamic, params, resident, context, self._checks
+            ).run()
 
         self._submit(where, work)

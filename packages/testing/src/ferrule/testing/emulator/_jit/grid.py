@@ -1,6 +1,7 @@
 """One launch: keeps its blocks running, and answers what they ask of the host."""
 
 import ctypes
+import itertools
 import math
 import time
 from collections import deque
@@ -26,6 +27,7 @@ _SLICE_SECONDS = 0.005
 _SPARE_SLOTS = 4
 
 _spare_stacks: list[Pages] = []
+_launch_numbers = itertools.count(1)
 
 
 class Device(Protocol):
@@ -74,6 +76,7 @@ class Grid:
         params: bytes,
         resident: int,
         device: Device,
+        checks: int,
     ) -> None:
         self.program = program
         self.kernel = kernel
@@ -94,6 +97,9 @@ class Grid:
             size += 8 * translation.stack_size + _RECURSION_ROOM
         # An odd number of cache lines spreads the tops of the stacks over the cache.
         launch.stack_size = align_up(size, PAGE) + 5 * 64
+        if program.checking:
+            launch.checks, launch.number = checks, next(_launch_numbers)
+            launch.cells = runtime().cells.address
         self._fuel = max(1, 4096 // launch.threads)
 
     def run(self) -> Iterator[bool]:

@@ -11,6 +11,7 @@ class Heap:
 
     def __init__(self, size: int) -> None:
         self._pages = Pages(max(size, 1))
+        self.address, self.size = self._pages.address, size
         self._holes = [(self._pages.address, size)]
         self.blocks: dict[int, int] = {}
 

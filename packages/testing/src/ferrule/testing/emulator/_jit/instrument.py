@@ -1,6 +1,7 @@
 """Adds the checker's calls around a function's memory accesses."""
 
 import re
+from collections import Counter
 
 from .runtime.layout import Use
 from .support import Support
@@ -11,6 +12,8 @@ _ORDERING = re.compile(
     r"(?: (?:syncscope\(\S+\)|unordered|monotonic|acquire|release|acq_rel|seq_cst))+$"
 )
 _CAST = re.compile(rf"(%{NAME}) = bitcast .* (%{NAME}) to ")
+_LOCAL = re.compile(rf"%{NAME}")
+_STORE = re.compile(r"store (?:volatile )?")
 _BULK = re.compile(r'@"llvm\.mem(cpy|move|set)\.[^"]*"\(')
 
 
@@ -21,14 +24,22 @@ class Instrumenter:
         self._module = module
         self._support = support
         self._origins: dict[str, str] = {}
-        swapped = []
+        swapped, loaded = [], []
+        stored: Counter[str] = Counter()
         for instruction in function.body:
             if cast := _CAST.match(instruction.text):
                 self._origins[cast[1]] = self._origins.get(cast[2], cast[2])
             elif found := re.search(r"= cmpxchg (?:weak |volatile )*", instruction.text):
                 swapped.append(self._operand(split_commas(instruction.text[found.end() :])[0])[1])
+            elif found := re.search(r"= load (?:volatile |atomic )*", instruction.text):
+                loaded.append(self._operand(split_commas(instruction.text[found.end() :])[1])[1])
+            elif found := _STORE.match(instruction.text):
+                stored[split_commas(instruction.text[found.end() :])[0].rpartition(" ")[2]] += 1
+        mentions = Counter(_LOCAL.findall("\n".join(each.text for each in function.body)))
+        self._only_stored = {name for name, count in stored.items() if mentions[name] == count + 1}
         # The plain load that starts a compare-and-swap loop is part of an atomic operation.
         self._swapped = {self._origins.get(pointer, pointer) for pointer in swapped}
+        self._swapped &= {self._origins.get(pointer, pointer) for pointer in loaded}
 
     def around(self, target: str, opcode: str, rest: str) -> tuple[list[str], list[str]]:
         """The lines to put before and after the instruction `target = opcode rest`."""
@@ -50,7 +61,8 @@ class Instrumenter:
         if opcode == "load":
             kind, pointer = self._module.read_type(parts[0])[0], self._operand(parts[1])[1]
             swapped = self._origins.get(pointer, pointer) in self._swapped
-            use |= Use.READS | (Use.ATOMIC if swapped else 0)
+            use |= Use.READS | (Use.ATOMIC | Use.SWAPS if swapped else 0)
+            use |= Use.COPIES if target in self._only_stored else 0
         elif opcode == "store":
             (kind, value), pointer = self._operand(parts[0]), self._operand(parts[1])[1]
             use |= Use.WRITES
@@ -61,6 +73,15 @@ class Instrumenter:
             first = parts[0].partition(" ")[2] if opcode == "atomicrmw" else parts[0]
             kind, pointer = self._operand(parts[1])[0], self._operand(first)[1]
             use = Use.READS | Use.WRITES | Use.ATOMIC
+            if opcode == "cmpxchg":
+                use, new = use | Use.SWAPS, "@ferrule.stored"
+                if self._origins.get(pointer, pointer) not in self._swapped:
+                    use |= Use.GUESSES
+                for part, place in ((parts[1], "@ferrule.expected"), (parts[2], new)):
+                    value = self._operand(part)[1]
+                    before.append(f"store {kind.text} {value}, ptr {place}, align 1")
+            elif parts[0].startswith("xchg "):
+                use &= ~Use.READS  # It may be the first store.
         stated = re.search(r", align (\d+)$", rest)
         align = min(int(stated[1]), kind.align) if stated else kind.align
         return [*before, self._access(pointer, f"i64 {kind.size}", align, use, new)], []
@@ -74,7 +95,8 @@ class Instrumenter:
             size = f"i64 {size.split()[1]}" if size.split()[1].isdigit() else "i64 1"
         lines = [self._access(self._operand(destination)[1], size, 1, Use.WRITES, "null")]
         if found[1] != "set":
-            lines.insert(0, self._access(self._operand(source)[1], size, 1, Use.READS, "null"))
+            use = Use.READS | Use.COPIES
+            lines.insert(0, self._access(self._operand(source)[1], size, 1, use, "null"))
         return lines
 
     def _operand(self, text: str) -> tuple[Type, str]:

@@ -11,6 +11,7 @@ from .._check_error import CheckError
 from .errors import KernelFault
 from .runtime import runtime
 from .runtime.layout import (
+    BLOCK_THREADS,
     KNOWN_RANGES,
     SHARED_CAPACITY,
     Access,
@@ -31,6 +32,10 @@ def _verb(use: int) -> str:
     if use & Use.READS and use & Use.WRITES:
         return "atomic update"
     return "write" if use & Use.WRITES else "read"
+
+
+def _is_shared(address: int) -> bool:
+    return 0 <= address - runtime().shared < SHARED_CAPACITY
 
 
 def _position(thread: Thread) -> tuple[int, int, int]:
@@ -99,7 +104,8 @@ class Reporter:
 
     def _error(self, kind: str, what: str, thread: Thread, *others: tuple[str, int]) -> CheckError:
         grid, block = self._grid, self._grid.slot.block
-        lines, locations = [f"{what}, in kernel {grid.kernel.name}"], []
+        name = grid.kernel.name.removeprefix("kernel_")  # The compiler's prefix.
+        lines, locations = [f"{what}, in kernel {name}"], []
         for who, site in ((self._who(thread), thread.site), *others):
             location = grid.program.translation.sites[site]
             if location is None:
@@ -145,27 +151,43 @@ class Reporter:
         offset -= self._grid.program.translation.dynamic_offset
         return f"byte {offset} of dynamic shared memory"
 
+    def _global_place(self, address: int) -> str:
+        found = self._grid.device.locate(address)
+        if found is None:
+            return f"address {address:#x}"
+        return f"byte {address - found[0]} of an allocation of {found[1]} bytes"
+
     def _unwritten(self, address: int, use: int) -> None:
-        if not 0 <= address - runtime().shared < SHARED_CAPACITY:
+        block = self._grid.slot.block
+        if block.stacks <= address < block.stacks_end:
             self._fail("uninitialized", "read of an element of a local array that nothing wrote")
+        if not _is_shared(address):
+            what = f"{_verb(use)} of {self._global_place(address)} that nothing wrote"
+            self._fail("uninitialized", what)
         # If another thread writes it before the next barrier, the race is the better report.
         if self._suspicion is None:
             what = f"{_verb(use)} of {self._shared_place(address)} that nothing wrote"
             self._suspicion = self._error("uninitialized", what, self.thread)
-        self._grid.slot.block.condemned = 1
+        block.condemned = 1
 
     def _race(self, address: int, earlier: Access, use: int) -> NoReturn:
-        other = self._grid.slot.threads[earlier.thread]
+        slot, launch = self._grid.slot, self._grid.launch
+        number, index = divmod(earlier.thread, BLOCK_THREADS)
+        rows, x = divmod(number, launch.nctaid_x)
+        z, y = divmod(rows, launch.nctaid_y)
+        who = f"thread {_position(slot.threads[index])} of block {x, y, z}"
+        place = self._shared_place(address) if _is_shared(address) else self._global_place(address)
+        whose = "thread" if number == slot.block.index else "block"
         what = (
-            f"data race on {self._shared_place(address)}: this {_verb(use)} and another thread's "
+            f"data race on {place}: this {_verb(use)} and another {whose}'s "
             f"{_verb(earlier.use)} have no barrier between them"
         )
-        self._fail("race", what, (self._who(other), earlier.site))
+        self._fail("race", what, (who, earlier.site))
 
     def _look_up(self, address: int, size: int, use: int) -> None:
         """Teach the checker the allocation that holds an access, or report the access."""
         grid, what = self._grid, f"{_verb(use)} of {size} bytes at"
-        if 0 <= address - runtime().shared < SHARED_CAPACITY:
+        if _is_shared(address):
             limit = grid.launch.dynamic_shared_size
             self._fail("out-of-bounds", f"{what} {self._shared_place(address)} ({limit} bytes)")
         found = grid.device.locate(address)

@@ -102,10 +102,13 @@ class Body:
         args = f"i64 $SERVICE, i64 {first}, i64 {second}, i64 {SERVICES.index(service)}"
         return self(f"call i64 @ferrule.request({args})")
 
-    def touch(self, pointer: str, size: int | str, use: int) -> None:
-        """Tell the checker, if it is on, of an access to memory. `use` is made of `Use` flags."""
+    def touch(self, pointer: str, size: int | str, use: int, new: str = "null") -> None:
+        """Tell the checker, if it is on, of an access to memory.
+
+        `use` is made of `Use` flags, and `new` may point to the bytes that a store will write.
+        """
         if self.checking:
-            args = f"ptr {pointer}, i64 {size}, i64 1, i64 {int(use)}, ptr null"
+            args = f"ptr {pointer}, i64 {size}, i64 1, i64 {int(use)}, ptr {new}"
             self.do(f"call void @ferrule.check_access({args})")
 
 

@@ -63,6 +63,7 @@ class Translation:
         lines = [PRELUDE, *module.attributes]
         if checking:
             lines.append("@ferrule.stored = external global [16 x i8]")
+            lines.append("@ferrule.expected = external global [16 x i8]")
         lines += [f"{name} = type {body}" for name, body in module.structs.items()]
         for name, function in module.functions.items():
             lines += self._function(name, function)

@@ -8,7 +8,8 @@ _OPERATIONS = {"add": "fadd", "inc": "uinc_wrap", "dec": "udec_wrap"}
 
 def atomic(f: Body, operation: str, pointer: str, kind: str, value: str) -> str:
     """An `atomicrmw` that the checker knows of."""
-    f.touch(pointer, width(kind) // 8, Use.READS | Use.WRITES | Use.ATOMIC)
+    reads = 0 if operation == "xchg" else Use.READS  # An exchange may be the first store.
+    f.touch(pointer, width(kind) // 8, reads | Use.WRITES | Use.ATOMIC)
     return f(f"atomicrmw {operation} ptr {pointer}, {kind} {value} monotonic")
 
 

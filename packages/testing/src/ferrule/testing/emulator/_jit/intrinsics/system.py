@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ferrule.driver.enums import Status
 
+from ..._checks import mark_unwritten
 from ..table import Body, intrinsic
 
 if TYPE_CHECKING:
@@ -21,7 +22,12 @@ def _assertion_failed(grid: "Grid", message: int, line: int) -> int:
 
 
 def _allocate(grid: "Grid", size: int, second: int) -> int:
-    return grid.device.heap.allocate(size % 2**64)
+    heap = grid.device.heap
+    address = heap.allocate(size % 2**64)
+    if address and grid.program.checking:
+        grid.launch.heap, grid.launch.heap_size = heap.address, heap.size
+        mark_unwritten(address, size)
+    return address
 
 
 def _release(grid: "Grid", address: int, second: int) -> int:

@@ -37,7 +37,13 @@ def _load_or_store(f: Statement, name: str, modifiers: str, kind: str) -> None:
     registers, base = f.elements(int(storing)), f.address(int(not storing))
     ordered = _is_ordered(modifiers)
     use = (Use.WRITES if storing else Use.READS) | (Use.ATOMIC if ordered else 0)
-    f.touch(base, width(item) // 8 * len(registers), use)
+    size, new = width(item) // 8 * len(registers), "null"
+    if f.checking and storing and size <= 16:
+        new = "@ferrule.stored"
+        for position, register in enumerate(registers):
+            place = f(f"getelementptr {item}, ptr {new}, i64 {position}")
+            f.do(f"store {item} {f.read(register, kind)}, ptr {place}, align 1")
+    f.touch(base, size, use, new)
     if "release" in modifiers:
         f.do("call void @llvm.nvvm.membar.gl()")
     for position, register in enumerate(registers):

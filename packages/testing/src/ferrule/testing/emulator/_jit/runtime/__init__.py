@@ -7,7 +7,7 @@ from importlib import resources
 
 from ..._pages import Pages
 from .. import llvm
-from .layout import SHARED_CAPACITY, expand
+from .layout import CELLS, SHARED_CAPACITY, Cell, expand
 from .switch import switch_source
 
 PRELUDE = """
@@ -44,10 +44,17 @@ class Runtime:
         self.open = prototype(self.library["ferrule.open"])
 
     @functools.cached_property
+    def cells(self) -> Pages:
+        """The checker's table for global memory, which all launches use."""
+        return Pages(CELLS * ctypes.sizeof(Cell))
+
+    @functools.cached_property
     def checker(self) -> llvm.Library:
         """The functions that instrumented kernels call."""
         return llvm.link(
-            llvm.emit(expand(PRELUDE + _source("checker.ll")), llvm.Effort.INLINE),
+            llvm.emit(
+                expand(PRELUDE + _source("checker.ll") + _source("races.ll")), llvm.Effort.INLINE
+            ),
             exports=["ferrule.check_access"],
             imports={"ferrule.shared": self.shared},
             libraries=[self.library],

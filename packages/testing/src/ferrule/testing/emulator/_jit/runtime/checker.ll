@@ -1,23 +1,17 @@
 ; The checks that instrumented kernels call. The macros get, set, field and bump are in layout.py.
 ;
-; Every byte of shared memory has a History, stamped by one clock that also stamps barriers, warp
-; operations and fences. Every byte of the stacks has a flag that says that nothing wrote it.
+; Every byte of the stacks has a flag that says that nothing wrote it. Shared memory has the
+; histories of races.ll for that, and global memory starts full of a filler.
 
-; The value that the store being checked is about to write.
+; The value that the store being checked is about to write, then the one that a swap expects.
 @ferrule.stored = global [16 x i8] zeroinitializer
-@ferrule.clock = external global i64
+@ferrule.expected = global [16 x i8] zeroinitializer
 
 declare i64 @ferrule.request(i64, i64, i64, i64)
+declare i64 @llvm.cttz.i64(i64, i1)
 declare i32 @memcmp(ptr, ptr, i64)
 declare ptr @memchr(ptr, i32, i64)
 declare ptr @memset(ptr, i32, i64)
-
-define internal i64 @tick() alwaysinline {
-  %old = load i64, ptr @ferrule.clock
-  %new = add i64 %old, 1
-  store i64 %new, ptr @ferrule.clock
-  ret i64 %new
-}
 
 define internal i1 @has(i64 %flags, i64 %flag) alwaysinline {
   %bit = and i64 %flags, %flag
@@ -25,129 +19,66 @@ define internal i1 @has(i64 %flags, i64 %flag) alwaysinline {
   ret i1 %set
 }
 
-; Where the thread notes when it last met this lane of its warp.
-define internal ptr @meeting(ptr %block, i64 %thread, i64 %other) alwaysinline {
-  %times = get %block, Block.warp_times
-  %lane = and i64 %other, 31
-  %at = getelementptr [32 x i64], ptr %times, i64 %thread, i64 %lane
-  ret ptr %at
-}
-
-; Reports a race unless %earlier is ordered before the running thread's access.
-define internal void @check_order(ptr %earlier, i64 %address, i64 %use) {
-entry:
+define internal i1 @wants(i64 %check) alwaysinline {
   %block = load ptr, ptr @ferrule.block
-  %thread = load ptr, ptr @ferrule.thread
-  %time = get %earlier, Access.time
-  %synced = get %block, Block.synced
-  %recent = icmp sgt i64 %time, %synced
-  %me = get %thread, Thread.index
-  %who = get %earlier, Access.thread
-  %foreign = icmp ne i64 %who, %me
-  %open = and i1 %recent, %foreign
-  br i1 %open, label %examine, label %done
-examine:
-  %its_use = get %earlier, Access.use
-  %common = and i64 %use, %its_use
-  %both_atomic = call i1 @has(i64 %common, i64 $ATOMIC)
-
-  %distance = xor i64 %who, %me
-  %same_warp = icmp ult i64 %distance, 32
-  %at = call ptr @meeting(ptr %block, i64 %me, i64 %who)
-  %met = load i64, ptr %at
-  %met_since = icmp sgt i64 %met, %time
-  %by_warp = and i1 %same_warp, %met_since
-
-  ; A lock or a flag: the other thread has since fenced, and this one has then read atomically.
-  %threads = get %block, Block.threads
-  %other = getelementptr [$THREAD_SIZE x i8], ptr %threads, i64 %who
-  %released = get %other, Thread.released
-  %acquired = get %thread, Thread.acquired
-  %published = icmp sgt i64 %released, %time
-  %seen = icmp sgt i64 %acquired, %time
-  %by_fence = and i1 %published, %seen
-
-  %synchronized = or i1 %by_warp, %by_fence
-  %fine = or i1 %synchronized, %both_atomic
-  br i1 %fine, label %done, label %report
-report:
-  %record = ptrtoint ptr %earlier to i64
-  call i64 @ferrule.request(i64 $RACE, i64 %address, i64 %record, i64 %use)
-  unreachable
-done:
-  ret void
+  %launch = get %block, Block.launch
+  %checks = get %launch, Launch.checks
+  %wanted = call i1 @has(i64 %checks, i64 %check)
+  ret i1 %wanted
 }
 
-define internal void @record(ptr %access, i64 %now, i64 %use) alwaysinline {
-  %thread = load ptr, ptr @ferrule.thread
-  %me = get %thread, Thread.index
-  %site = get %thread, Thread.site
-  set %access, Access.time, %now
-  set %access, Access.thread, %me
-  set %access, Access.site, %site
-  set %access, Access.use, %use
-  ret void
-}
-
-; Checks and records an access to one byte. True if something had written it.
-define internal i1 @check_byte(ptr %history, i64 %address, i64 %now, i64 %use, i1 %same) {
+; Whether an access changes the bytes at %pointer. A store of unknown bytes is taken to.
+define internal i1 @changes(ptr %pointer, i64 %size, i64 %use, ptr %new) alwaysinline {
 entry:
-  %block = load ptr, ptr @ferrule.block
-  %thread = load ptr, ptr @ferrule.thread
-  %read = field %history, History.read
-  %other_read = field %history, History.other_read
-  %time = get %history, Access.time
-  %began = get %block, Block.began
-  %written = icmp sgt i64 %time, %began
+  %known = icmp ne ptr %new, null
+  br i1 %known, label %compare, label %assume
+compare:
+  %difference = call i32 @memcmp(ptr %pointer, ptr %new, i64 %size)
+  %differs = icmp ne i32 %difference, 0
+  ret i1 %differs
+assume:
   %writes = call i1 @has(i64 %use, i64 $WRITES)
-  ; Storing the value that is there, as when all threads set one flag, changes no result.
-  %harmless = and i1 %same, %written
-  br i1 %harmless, label %done, label %check
-check:
-  call void @check_order(ptr %history, i64 %address, i64 %use)
-  br i1 %writes, label %write, label %load
-write:
-  call void @check_order(ptr %read, i64 %address, i64 %use)
-  call void @check_order(ptr %other_read, i64 %address, i64 %use)
-  call void @record(ptr %history, i64 %now, i64 %use)
-  br label %done
-load:
-  %me = get %thread, Thread.index
-  %reader = get %read, Access.thread
-  %again = icmp eq i64 %reader, %me
-  br i1 %again, label %note, label %keep
-keep:
-  %previous = load [4 x i64], ptr %read
-  store [4 x i64] %previous, ptr %other_read
-  br label %note
-note:
-  call void @record(ptr %read, i64 %now, i64 %use)
-  br label %done
-done:
-  ret i1 %written
+  ret i1 %writes
 }
 
 define internal void @check_shared(ptr %pointer, i64 %offset, i64 %size, i64 %use, ptr %new) {
 entry:
   %block = load ptr, ptr @ferrule.block
   %shadow = get %block, Block.shadow
+  %began = get %block, Block.began
   %address = ptrtoint ptr %pointer to i64
   %now = call i64 @tick()
-  %known = icmp ne ptr %new, null
-  br i1 %known, label %compare, label %start
-compare:
-  %difference = call i32 @memcmp(ptr %pointer, ptr %new, i64 %size)
-  %equal = icmp eq i32 %difference, 0
-  br label %start
-start:
-  %same = phi i1 [false, %entry], [%equal, %compare]
+  ; Histories also tell what was written, so they are kept even if no race is wanted.
+  %racing = call i1 @wants(i64 $SHARED_RACES)
+  %floor = select i1 %racing, i64 %began, i64 %now
+  %differs = call i1 @changes(ptr %pointer, i64 %size, i64 %use, ptr %new)
+  %writes = call i1 @has(i64 %use, i64 $WRITES)
+  %swaps = call i1 @has(i64 %use, i64 $SWAPS)
   br label %byte
 byte:
-  %index = phi i64 [0, %start], [%next, %byte]
-  %any = phi i1 [false, %start], [%any.new, %byte]
+  %index = phi i64 [0, %entry], [%next, %step]
+  %any = phi i1 [false, %entry], [%any.new, %step]
   %position = add i64 %offset, %index
   %history = getelementptr [$HISTORY_SIZE x i8], ptr %shadow, i64 %position
-  %written = call i1 @check_byte(ptr %history, i64 %address, i64 %now, i64 %use, i1 %same)
+  %time = get %history, Access.time
+  %written = icmp sgt i64 %time, %began
+  br i1 %swaps, label %swap, label %check
+swap:
+  ; A narrow atomic swaps its whole word, and leaves the neighbours' bytes as they are.
+  br i1 %differs, label %compare, label %step
+compare:
+  %old_at = getelementptr i8, ptr %pointer, i64 %index
+  %new_at = getelementptr i8, ptr %new, i64 %index
+  %old_byte = load i8, ptr %old_at
+  %new_byte = load i8, ptr %new_at
+  %kept = icmp eq i8 %old_byte, %new_byte
+  br i1 %kept, label %step, label %check
+check:
+  %first = icmp ugt i1 %writes, %written
+  %changes = or i1 %differs, %first
+  call void @check_history(ptr %history, i64 %floor, i64 %address, i64 %now, i64 %use, i1 %changes)
+  br label %step
+step:
   %any.new = or i1 %any, %written
   %next = add i64 %index, 1
   %more = icmp ult i64 %next, %size
@@ -157,6 +88,17 @@ judge:
   %reads = call i1 @has(i64 %use, i64 $READS)
   %blind = icmp ugt i1 %reads, %any.new
   br i1 %blind, label %report, label %done
+report:
+  call void @report_unwritten(i64 %address, i64 %size, i64 %use)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @report_unwritten(i64 %address, i64 %size, i64 %use) {
+entry:
+  %wanted = call i1 @wants(i64 $UNWRITTEN_READS)
+  br i1 %wanted, label %report, label %done
 report:
   call i64 @ferrule.request(i64 $UNWRITTEN, i64 %address, i64 %size, i64 %use)
   br label %done
@@ -192,14 +134,14 @@ load:
   br i1 %blind, label %report, label %done
 report:
   %address = ptrtoint ptr %pointer to i64
-  call i64 @ferrule.request(i64 $UNWRITTEN, i64 %address, i64 %size, i64 %use)
-  unreachable
+  call void @report_unwritten(i64 %address, i64 %size, i64 %use)
+  br label %done
 done:
   ret void
 }
 
 ; Asks Python about any address outside the ranges that it has already approved.
-define internal void @check_global(ptr %launch, i64 %address, i64 %size, i64 %use) alwaysinline {
+define internal void @check_range(ptr %launch, i64 %address, i64 %size, i64 %use) alwaysinline {
 entry:
   %ranges = field %launch, Launch.ranges
   %end = add i64 %address, %size
@@ -227,6 +169,60 @@ done:
   ret void
 }
 
+define internal void @check_global(ptr %launch, ptr %pointer, i64 %size, i64 %use, ptr %new) {
+entry:
+  %address = ptrtoint ptr %pointer to i64
+  ; A copy carries the filler along, and only its use is a bug.
+  %loads = call i1 @has(i64 %use, i64 $READS)
+  %copies = call i1 @has(i64 %use, i64 $COPIES)
+  %reads = icmp ugt i1 %loads, %copies
+  br i1 %reads, label %look, label %classify
+look:
+  %start = and i64 %address, -8
+  %word_at = inttoptr i64 %start to ptr
+  %word = load i64, ptr %word_at
+  %blind = icmp eq i64 %word, $FILLER
+  br i1 %blind, label %report, label %classify
+report:
+  call void @report_unwritten(i64 %address, i64 %size, i64 %use)
+  br label %classify
+classify:
+  ; A block of the heap has one owner at a time.
+  %heap = get %launch, Launch.heap
+  %heap_size = get %launch, Launch.heap_size
+  %offset = sub i64 %address, %heap
+  %private = icmp ult i64 %offset, %heap_size
+  %wanted = call i1 @wants(i64 $GLOBAL_RACES)
+  %watched = icmp ugt i1 %wanted, %private
+  br i1 %watched, label %compare, label %done
+compare:
+  %changes = call i1 @changes(ptr %pointer, i64 %size, i64 %use, ptr %new)
+  %swaps = call i1 @has(i64 %use, i64 $SWAPS)
+  %idle = icmp ugt i1 %swaps, %changes
+  br i1 %idle, label %done, label %check
+check:
+  call void @check_cell(ptr %launch, i64 %address, i64 %size, i64 %use, i1 %changes)
+  br label %done
+done:
+  ret void
+}
+
+; The bytes that a compare-and-swap leaves at %pointer.
+define internal ptr @outcome(ptr %pointer, i64 %size, i64 %use, ptr %new) alwaysinline {
+entry:
+  %swaps = call i1 @has(i64 %use, i64 $SWAPS)
+  %known = icmp ne ptr %new, null
+  %conditional = and i1 %swaps, %known
+  br i1 %conditional, label %compare, label %plain
+plain:
+  ret ptr %new
+compare:
+  %difference = call i32 @memcmp(ptr %pointer, ptr @ferrule.expected, i64 %size)
+  %succeeds = icmp eq i32 %difference, 0
+  %left = select i1 %succeeds, ptr %new, ptr %pointer
+  ret ptr %left
+}
+
 ; %new is null, or points to the bytes that a store is about to write.
 define void @ferrule.check_access(ptr %pointer, i64 %size, i64 %align, i64 %use, ptr %new) {
 entry:
@@ -252,7 +248,8 @@ classify:
   %is_shared = and i1 %starts, %ends
   br i1 %is_shared, label %shared, label %private
 shared:
-  call void @check_shared(ptr %pointer, i64 %offset, i64 %size, i64 %use, ptr %new)
+  %shared_new = call ptr @outcome(ptr %pointer, i64 %size, i64 %use, ptr %new)
+  call void @check_shared(ptr %pointer, i64 %offset, i64 %size, i64 %use, ptr %shared_new)
   ret void
 private:
   %low = get %block, Block.stacks
@@ -266,7 +263,9 @@ local:
   call void @check_stack_access(ptr %pointer, i64 %size, i64 %use)
   ret void
 global:
-  call void @check_global(ptr %launch, i64 %address, i64 %size, i64 %use)
+  call void @check_range(ptr %launch, i64 %address, i64 %size, i64 %use)
+  %global_new = call ptr @outcome(ptr %pointer, i64 %size, i64 %use, ptr %new)
+  call void @check_global(ptr %launch, ptr %pointer, i64 %size, i64 %use, ptr %global_new)
   ret void
 done:
   ret void
@@ -303,42 +302,5 @@ report:
   call i64 @ferrule.request(i64 $NOT_IN_MASK, i64 %mask, i64 0, i64 0)
   unreachable
 done:
-  ret void
-}
-
-; Lanes of %mask that have exited count as met, as they do at a barrier.
-define void @ferrule.check_exchanged(i64 %mask) {
-entry:
-  %block = load ptr, ptr @ferrule.block
-  %thread = load ptr, ptr @ferrule.thread
-  %me = get %thread, Thread.index
-  %time = get %block, Block.resolved
-  br label %loop
-loop:
-  %lane = phi i64 [0, %entry], [%next, %loop]
-  %at = call ptr @meeting(ptr %block, i64 %me, i64 %lane)
-  %old = load i64, ptr %at
-  %bit = shl i64 1, %lane
-  %met = call i1 @has(i64 %mask, i64 %bit)
-  %new = select i1 %met, i64 %time, i64 %old
-  store i64 %new, ptr %at
-  %next = add i64 %lane, 1
-  %more = icmp ult i64 %next, 32
-  br i1 %more, label %loop, label %done
-done:
-  ret void
-}
-
-define void @ferrule.check_release() {
-  %thread = load ptr, ptr @ferrule.thread
-  %now = call i64 @tick()
-  set %thread, Thread.released, %now
-  ret void
-}
-
-define void @ferrule.check_acquire() {
-  %thread = load ptr, ptr @ferrule.thread
-  %now = call i64 @tick()
-  set %thread, Thread.acquired, %now
   ret void
 }

@@ -16,6 +16,15 @@ SHARED_CAPACITY = 232_448
 
 KNOWN_RANGES = 64
 
+BLOCK_THREADS = 1024
+"""Thread `t` of block `b` is number `b * BLOCK_THREADS + t` of its launch."""
+
+CELLS = 1 << 19
+"""How many elements of global memory the checker remembers."""
+
+FILLER = 0x7FF7B1E9_7FF7B1E9
+"""What the checker fills new device memory with: a NaN in both widths, and an unlikely integer."""
+
 
 class State(IntEnum):
     """What a thread is waiting for."""
@@ -53,6 +62,17 @@ class Use(IntEnum):
     READS = 1
     WRITES = 2
     ATOMIC = 4
+    SWAPS = 8  # Part of a compare-and-swap, or of an atomic that is made of those.
+    GUESSES = 16  # A compare-and-swap that the user wrote.
+    COPIES = 32  # A read whose value is only stored.
+
+
+class Check(IntEnum):
+    """Flags for the checks that can be turned off."""
+
+    SHARED_RACES = 1
+    GLOBAL_RACES = 2
+    UNWRITTEN_READS = 4
 
 
 def _fields(pointers: str, integers: str) -> list[tuple[str, type]]:
@@ -70,7 +90,7 @@ class Thread(ctypes.Structure):
 
     _fields_ = (
         ("context", Context),
-        *_fields("stack_top", "state index x y z site mask value kind released acquired"),
+        *_fields("stack_top", "state index x y z site mask value kind"),
     )
 
 
@@ -83,7 +103,7 @@ class Block(ctypes.Structure):
         *_fields(
             "launch threads stacks stacks_end current shadow warp_times",
             "index x y z started exited arrived votes last_arrived last_votes spinners sleep fuel "
-            "request a b c began synced resolved barrier_site condemned local_shadow",
+            "request a b c began synced resolved barrier_site condemned local_shadow acquired",
         ),
         ("lanes", c_int64 * 32),
     )
@@ -92,37 +112,47 @@ class Block(ctypes.Structure):
 class Launch(ctypes.Structure):
     _fields_ = (
         *_fields(
-            "entry params",
+            "entry params cells",
             "ntid_x ntid_y ntid_z nctaid_x nctaid_y nctaid_z threads blocks next_block stack_size "
-            "stack_reserve shared_size dynamic_shared_size workspace",
+            "stack_reserve shared_size dynamic_shared_size workspace "
+            "checks number released heap heap_size",
         ),
         ("ranges", c_int64 * (2 * KNOWN_RANGES)),
     )
 
 
 class Access(ctypes.Structure):
-    """One access to a byte of shared memory."""
+    """One access to memory, by the thread with this number in its launch."""
 
     _fields_ = _fields("", "time thread site use")
 
 
 class History(ctypes.Structure):
-    """The last write to a byte of shared memory, and the last reads by two different threads."""
+    """The last write to a place, the last read, and one more access that no barrier has passed."""
 
     _fields_ = (("write", Access), ("read", Access), ("other_read", Access))
 
 
-_RECORDS = (Context, Thread, Block, Launch, Access, History)
+class Cell(ctypes.Structure):
+    """The history of one element of global memory during one launch."""
+
+    _fields_ = (("history", History), *_fields("", "address size launch"))
+
+
+_RECORDS = (Context, Thread, Block, Launch, Access, History, Cell)
 _FIELDS = {
     f"{record.__name__}.{name}": (getattr(record, name).offset, "ptr" if t is c_void_p else "i64")
     for record in _RECORDS
     for name, t, *_ in record._fields_
 }
 _CONSTANTS = {
-    **{member.name: member.value for member in (*State, *Request, *Use)},
+    **{member.name: member.value for member in (*State, *Request, *Use, *Check)},
     **{f"{record.__name__.upper()}_SIZE": ctypes.sizeof(record) for record in _RECORDS},
     "SHARED_CAPACITY": SHARED_CAPACITY,
     "KNOWN_RANGES": KNOWN_RANGES,
+    "BLOCK_THREADS": BLOCK_THREADS,
+    "CELLS": CELLS,
+    "FILLER": FILLER,
 }
 _MACRO = re.compile(r"(?:(%[\w.]+) = )?\b(get|set|field|bump) ([%@][\w.]+), (\w+\.\w+)(?:, (\S+))?")
 

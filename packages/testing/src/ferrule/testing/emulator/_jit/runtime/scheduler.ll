@@ -426,6 +426,7 @@ run:
   set %block, Block.z, %z
   set %block, Block.started, 0
   set %block, Block.exited, 0
+  set %block, Block.acquired, 0
   %now = call i64 @tick()
   set %block, Block.began, %now
   set %block, Block.synced, %now
