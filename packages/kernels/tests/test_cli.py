@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +35,18 @@ def test_demo_without_a_gpu_says_so_and_uses_the_emulator():
     assert "binding       emulator" in done.stdout
 
 
+def test_demo_does_not_replace_a_binding_that_was_asked_for():
+    done = ferrule("demo", FERRULE_BINDING="cobol")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "'cobol'" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_demo_without_memory_names_the_cure():
+    done = ferrule("demo", FERRULE_BINDING="emulator", FERRULE_EMULATOR_MEMORY="1000")
+    assert done.returncode == 1
+    assert "smaller --size" in done.stderr and "Traceback" not in done.stderr
+
+
 def test_demo_refuses_a_bad_size():
     done = ferrule("demo", "--size", "-3")
     assert done.returncode == 2
@@ -54,7 +68,18 @@ def test_doctor_names_what_is_wrong_with_its_cure(tmp_path):
     assert done.returncode == 1
     assert "cobol" in done.stdout.split("problem:")[1]
     assert "libNVVM is missing" in done.stdout
-    assert "pip install" in done.stdout
+    assert "pip install" in done.stdout and f"search to {tmp_path}" in done.stdout
+
+
+def test_doctor_knows_the_variables_of_the_manual_and_no_others():
+    pages = (Path(__file__).parents[3] / "docs").glob("*.md")
+    names = {name for page in pages for name in re.findall(r"FERRULE_\w+", page.read_text())}
+    env = {name: os.environ.get(name, "") for name in names}
+    report = json.loads(ferrule("doctor", "--json", FERRULE_CHEK="1", **env).stdout)
+    assert report["variables"]["FERRULE_CHEK"] == "1"
+    assert [note for note in report["notes"] if "does not read" in note] == [
+        "Ferrule does not read FERRULE_CHEK; did you mean FERRULE_CHECK?"
+    ]
 
 
 def test_run_gives_a_script_ferrule_as_numba_cuda(tmp_path):
@@ -73,3 +98,18 @@ def test_run_names_a_missing_script():
     done = ferrule("run", "no-such.py")
     assert done.returncode == 2
     assert "'no-such.py'" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["no_such", "no_such.inner", "json.no_such", "./script.py"])
+def test_run_names_a_missing_module(name):
+    done = ferrule("run", "-m", name)
+    assert done.returncode == 2
+    assert f"no module {name!r}" in done.stderr
+
+
+def test_run_leaves_a_module_its_own_import_errors(tmp_path):
+    (tmp_path / "tool").mkdir()
+    (tmp_path / "tool" / "__init__.py").write_text("import no_such_dependency\n")
+    done = ferrule("run", "-m", "tool.main", PYTHONPATH=str(tmp_path))
+    assert done.returncode == 1
+    assert "No module named 'no_such_dependency'" in done.stderr

@@ -24,7 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run = commands.add_parser("run", help="run a program with numba.cuda standing for Ferrule")
     run.add_argument("-m", dest="module", action="store_true", help="the program is a module")
     run.add_argument("program", help="a script's path, or with -m a module's name")
-    run.add_argument("arguments", nargs=argparse.REMAINDER, help="the program's own arguments")
+    rest = run.add_argument("arguments", nargs=argparse.REMAINDER, help="the program's arguments")
+    rest.required = False  # Or argparse names it as missing along with the program.
     args = parser.parse_args(arguments)
 
     # Each imports only what it needs, so that `run` starts the program in a clean state.

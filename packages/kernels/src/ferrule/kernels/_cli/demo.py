@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from typing import Any
@@ -32,13 +33,14 @@ def _with_numpy(plate: Any, steps: int) -> Any:
 
 
 def _start() -> None:
-    """Falls back on the emulator, and says so."""
+    """Falls back on the emulator, unless a binding was asked for, and says so."""
     try:
         driver.current_context()
-    except driver.CudaSupportError as error:
-        if "emulator" not in driver.installed_bindings():
+    except driver.CudaSupportError:
+        if os.environ.get("FERRULE_BINDING") or "emulator" not in driver.installed_bindings():
             raise
-        print(f"No GPU can be used, so the CPU emulator runs the kernel.\n  ({error})\n")
+        print("No GPU can be used (`ferrule doctor` says why), so the CPU emulator runs this.")
+        print("For your own programs, choose it with FERRULE_BINDING=emulator.\n")
         driver.use_binding("emulator")
 
 
@@ -46,6 +48,9 @@ def run_demo(size: int | None, steps: int) -> int:
     try:
         _start()
         return _solve(size, steps)
+    except MemoryError as error:
+        print(f"ferrule demo: {error}; use a smaller --size", file=sys.stderr)
+        return 1
     except driver.CudaDriverError as error:
         print(f"ferrule demo: {error}", file=sys.stderr)
         return 1

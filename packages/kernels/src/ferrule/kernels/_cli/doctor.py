@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import os
 import platform
@@ -19,6 +20,11 @@ from ferrule.kernels._toolchain import find, nvjitlink, nvrtc
 
 _PACKAGES = ("ferrule-driver-core", "ferrule-kernels", "numpy", "llvmlite", "cuda-bindings")
 _CURE = "pip install 'ferrule-kernels[cu{}]'"
+_VARIABLES = (
+    "BINDING", "CACHE_DIR", "CACHE_SIZE", "CHECK", "CHECK_SKIP", "CUDA_DRIVER", "DEBUG_CACHE",
+    "EMULATOR_DEVICES", "EMULATOR_MEMORY", "FUZZ_KERNELS", "FUZZ_SEED", "POOL", "STRESS_ROUNDS",
+    "TOOLKIT",
+)  # fmt: skip
 
 Version = tuple[int, int]
 
@@ -28,7 +34,7 @@ class _Report:
         self.facts: dict[str, Any] = {}
         #: What keeps kernels from running.
         self.problems: list[str] = []
-        #: Mismatches that Ferrule works around.
+        #: Mismatches that Ferrule works around, and settings that it ignores.
         self.notes: list[str] = []
 
     @contextmanager
@@ -61,6 +67,16 @@ def _packages() -> dict[str, str]:
         except metadata.PackageNotFoundError:
             found[name] = "not installed"
     return found
+
+
+def _check_variables(report: _Report) -> None:
+    found = {name: os.environ[name] for name in sorted(os.environ) if name.startswith("FERRULE_")}
+    report.facts["variables"] = found
+    for name in found:
+        if (rest := name.removeprefix("FERRULE_")) not in _VARIABLES:
+            close = difflib.get_close_matches(rest, _VARIABLES, 1)
+            guess = f"; did you mean FERRULE_{close[0]}?" if close else ""
+            report.notes.append(f"Ferrule does not read {name}{guess}")
 
 
 def _check_driver(report: _Report) -> Version | None:
@@ -103,6 +119,8 @@ def _check_toolkit(report: _Report, gpu: Version | None) -> None:
     cure = _CURE.format(min(gpu[0], 13) if gpu else 13)
     if nvvm is None:
         missing = f"libNVVM is missing, and kernels for a GPU need it; {cure}"
+        if root := os.environ.get("FERRULE_TOOLKIT"):
+            missing += f" and unset FERRULE_TOOLKIT, which confines the search to {root}"
         (report.problems if gpu else report.notes).append(missing)
         return
     with report.attempt():
@@ -164,6 +182,7 @@ def run_doctor(as_json: bool) -> int:
     report = _Report()
     report.facts["python"] = f"{platform.python_version()} on {platform.platform()}"
     report.facts["packages"] = _packages()
+    _check_variables(report)
     _check_toolkit(report, _check_driver(report))
     _check_cache(report)
     _check_kernel(report)
