@@ -118,6 +118,24 @@ def test_the_cache_key_covers_contents_and_headers(tmp_path, monkeypatch):
     assert [is_hit(source), is_hit(source)] == [False, False]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '%:include "sub/scale.h"',
+        '\f#include "sub/scale.h"',
+        "#include <sub//scale.h>",
+        """#define F(c) (c == '"' ? "/*" : "")\n#include "sub/scale.h"\n/* */""",
+        'const char s[] = R"x(\n/*)x";\n#include "sub/scale.h"\n/* */',
+    ],
+)
+def test_the_cache_key_covers_a_header_however_it_is_included(tmp_path, text):
+    (tmp_path / "sub").mkdir()
+    (source := tmp_path / "mix.cu").write_text(f"{text}\n{SCALED}")
+    for scale in (2, 3):
+        (tmp_path / "sub" / "scale.h").write_text(f"#define SCALE {scale}")
+        assert [is_hit(source), is_hit(source)] == [False, True]
+
+
 def test_a_pickle_holds_the_file_and_its_headers(tmp_path):
     (tmp_path / "src").mkdir()
     (header := tmp_path / "scale.h").write_text("#define SCALE 12345")

@@ -13,9 +13,18 @@ from ferrule.kernels._linking.text import plain
 from ferrule.kernels._toolchain import find
 
 _SETTING = "CUDA_NVRTC_EXTRA_SEARCH_PATHS"
-_COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
+# Comments, and all that can hold a comment's marks without starting one.
+_COMMENT_OR_TEXT = re.compile(
+    rb"""//[^\n]* | /\*.*?\*/ | (
+        R"([^\s()\\]{0,16})\(.*?\)\2" | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])'
+        | include\w*[ \t(]*<[^>\n]*>
+    )""",
+    re.DOTALL | re.VERBOSE,
+)
 _INCLUDE = re.compile(
-    rb'(?m)(?:^[ \t]*#[ \t]*(?:include|embed)\w*|__has_include\w*[ \t]*\()[ \t]*(["<]([^">\n]+))?'
+    rb"""(?: ^[^\S\n]* (?:\#|%:) [^\S\n]* (?:include|embed)\w* | __has_include\w* [^\S\n]* \( )
+    [^\S\n]* (["<]([^">\n]+))?""",
+    re.MULTILINE | re.VERBOSE,
 )
 
 
@@ -61,7 +70,7 @@ def scan(source: bytes, folders: Sequence[str]) -> Headers:
     complete, pending = True, [(source, tuple(folders))]
     while pending:
         text, places = pending.pop()
-        text = _COMMENT_OR_STRING.sub(lambda m: m[1] or b" ", plain(text).replace(b"\\\n", b""))
+        text = _COMMENT_OR_TEXT.sub(lambda m: m[1] or b" ", plain(text).replace(b"\\\n", b""))
         for directive in _INCLUDE.finditer(text):
             if directive[2] is None:
                 complete = False
