@@ -114,3 +114,29 @@ def test_bad_shapes():
 def test_bad_definitions(signature, layout, message):
     with pytest.raises((TypeError, ValueError), match=message):
         cuda.guvectorize([signature], layout)(lambda x, out: None)
+
+
+@pytest.mark.parametrize("array", ["int64[:]", "int64[::1]"])
+def test_an_output_that_is_an_input(array):
+    @cuda.guvectorize([f"void({array}, {array})"], "(n)->(n)")
+    def reverse(row, out):
+        for i in range(len(row)):
+            out[i] = row[-1 - i]
+
+    expected = np.arange(12).reshape(3, 4)
+    rows = cuda.to_device(expected)
+    for _ in range(2):  # The second call reuses the plan.
+        reverse(rows, out=rows)
+        expected = expected[:, ::-1]
+        assert np.array_equal(rows.copy_to_host(), expected)
+
+
+def test_a_writable_input_that_overlaps_another():
+    @cuda.guvectorize(["void(i8[:], i8, i8[:])"], "(),()->()", writable_args=("total",))
+    def add(total, x, out):
+        total[0] += x
+        out[0] = x
+
+    values = cuda.to_device(np.ones(200, np.int64))
+    assert add(values[1:], values[:-1]).copy_to_host().tolist() == [1] * 199
+    assert values.copy_to_host().tolist() == [1] + [2] * 199

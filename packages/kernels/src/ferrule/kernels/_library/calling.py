@@ -258,22 +258,29 @@ class Caller:
         if kernel is None:
             return
         args = operands.copy()
-        if len(new) < self.nout:
+        if len(new) < self.nout or self._writable:
+            written = operands[self.nin :] + [operands[at] for at in self._writable]
             for at, x in enumerate(operands[: self.nin]):
                 if type(x) is DeviceNDArray and at not in self._writable:
-                    args[at] = _apart(x, operands[self.nin :], stream)
+                    args[at] = _apart(x, written, self._returns, stream)
         for at, shape, strides in views:
             args[at] = view_of(args[at], 0, shape, strides, args[at].dtype)
         kernel[grid, block, stream](*args, *extents)
 
 
-def _apart(x: DeviceNDArray, outputs: Sequence[DeviceNDArray], stream: StreamLike) -> DeviceNDArray:
-    """Returns a copy with the same strides if one thread could write what another reads."""
+def _apart(
+    x: DeviceNDArray, outputs: Sequence[DeviceNDArray], reads_first: bool, stream: StreamLike
+) -> DeviceNDArray:
+    """Returns a copy with the same strides if an element could be written before it is read."""
     for out in outputs:
         one, other = x._memory, out._memory
         if one.address + one.size <= other.address or other.address + other.size <= one.address:
             continue
-        if (x._address, x.shape, x.strides) == (out._address, out.shape, out.strides):
+        if reads_first and (x._address, x.shape, x.strides) == (
+            out._address,
+            out.shape,
+            out.strides,
+        ):
             continue
         (low, high), (start, stop) = _bounds(x), _bounds(out)
         if low < stop and start < high:
