@@ -27,23 +27,25 @@ class Overload:
         owner: Any,
         options: dict[str, Any],
         prefer_literal: bool,
+        generic: bool = False,
     ) -> None:
+        self.generic = generic
         self.key, self.function, self.owner = key, function, owner
         self.options, self.prefer_literal = options, prefer_literal
         #: Tells a process that gets this in many pickles that it is the same one.
         self.token = os.urandom(16)
 
     def _cache_parts(self) -> tuple[Any, ...]:
-        return self.key, self.function, self.owner, self.options, self.prefer_literal
+        return self.key, self.function, self.owner, self.options, self.prefer_literal, self.generic
 
 
 #: By the function that is overloaded, or by `Member`.
 table: dict[Any, list[Overload]] = {}
 
 
-def add(key: Any, *parts: Any) -> None:
+def add(key: Any, *parts: Any, generic: bool = False) -> None:
     """Registers an overload, given the arguments of `Overload`."""
-    table.setdefault(key, []).append(Overload(key, *parts))
+    table.setdefault(key, []).append(Overload(key, *parts, generic=generic))  # type: ignore[misc]
 
 
 def adopt(overloads: Iterable[Overload]) -> None:
@@ -55,9 +57,9 @@ def adopt(overloads: Iterable[Overload]) -> None:
 
 
 def of(key: Any) -> list[Overload]:
-    """Returns the overloads of a function or a `Member`."""
+    """Returns the overloads of a function or a `Member`, with those for any target last."""
     try:
-        return table.get(key, [])
+        return sorted(table.get(key, ()), key=lambda each: each.generic)
     except TypeError:  # Unhashable, so nobody registered it.
         return []
 

@@ -55,7 +55,7 @@ def adopt_overloads() -> None:
             # Generic overloads of operators are for types of the CPU side, and would be in the
             # cache key of every kernel.
             if target in ("cuda", "gpu") or (target == "generic" and isinstance(key, FunctionType)):
-                options = {"prefer_literal": template.prefer_literal}
+                options = {"prefer_literal": template.prefer_literal, "target": target}
                 extending.overload(key, template._jit_options, **options)(function)
 
 
