@@ -39,6 +39,9 @@ def ping(n): return pong(n)
 def pong(n): return ping(n)
 TABLE = np.zeros(2)
 LIST = [1, 2]
+MASKED = np.ma.array([1, 2], mask=[1, 0])
+OTHER = cuda.jit(two)
+import random
 """
 
 UNSUPPORTED = {
@@ -64,12 +67,23 @@ UNSUPPORTED = {
     "def f(k): return f(k - n)\nf(1)": "cannot call itself",
     "a[0] = two(**n)": "keywords",
     "open('x')": r"open\(\) cannot be called",
-    "it = zip(a, a)\nfor p in it: pass\nfor p in it: pass": "only once",
-    "it = zip(a, a)\nfor i in range(n):\n    for p in it: pass": "only once",
 }
 MISTYPED = {
     "a[0] = missing": "name 'missing' is not defined",
     "a[0] = b\nb = 1": "b is read before",
+    "if n: a[0] = b\nif n > 1: a[0] = b + 1\nb += 1": "b is read before",
+    "a[0] = next(a)": r"next\(\) takes",
+    "a[0] = MASKED[0]": "mask",
+    "cuda.synchronize()": "is for the host",
+    "b = cuda.device_array(4)": "is for the host",
+    "a[0] = np.random.rand()": "use cuda.random",
+    "a[0] = random.random()": "use cuda.random",
+    "b = cuda.shared(4, np.float32)": r"members: \.array",
+    "i, j = cuda.grid(1)": r"cuda.grid\(2\)",
+    "a[0][0] = 1": "one index for each axis",
+    "a[cuda.threadIdx] = 1": r"members: \.x",
+    "a[cuda.grid] = 1": "is a function; call it",
+    "OTHER[1, 1](a)": "cannot launch a kernel",
     "a[n / 2] = 1": "float64",
     "a[0] = a[n / 2]": "must be an integer",
     "a[0, 0] = 1": "2 indices are too many",

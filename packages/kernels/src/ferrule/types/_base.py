@@ -82,6 +82,8 @@ class Type:
 
 
 def _is_type(value: object) -> bool:
+    if isinstance(value, int | float | complex):  # Whichever module defines an enum's member.
+        return False
     return isinstance(value, Type) or type(value).__module__.startswith("numba.")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -173,29 +174,22 @@ def assumed_alignment(dtype: np.dtype[Any]) -> int:
 
 
 class Constant(Type):
-    """A value that is known at compilation, such as a number, a function or a dtype.
-
-    `literal` is false for a number that the compiler worked out. Numba knows only those that
-    were written down, so only they may decide a type.
-    """
+    """A value that is known at compilation, such as a number, a function or a dtype."""
 
     members = ()
 
     @classmethod
-    def _normalize(cls, value: Any, literal: bool = True) -> tuple[Any, ...]:
-        return value, literal
-
-    @classmethod
-    def _key(cls, value: Any, literal: bool) -> Hashable:
-        # By repr, since 0.0 equals -0.0 and NaN does not equal itself.
-        by_value = isinstance(value, int | float | complex | str | bytes | np.dtype)
+    def _key(cls, value: Any) -> Hashable:
+        by_value = isinstance(value, int | str | bytes | np.dtype)
         kind: object = type(value)
         if isinstance(value, np.generic):  # Its repr may leave out digits.
-            return kind, value.dtype, value.tobytes(), literal
-        return kind, repr(value) if by_value else id(value), literal
+            return kind, value.dtype, value.tobytes()
+        if isinstance(value, float | complex):  # 0.0 equals -0.0, and a NaN has a sign too.
+            return kind, struct.pack("dd", value.real, value.imag)
+        return kind, repr(value) if by_value else id(value)
 
-    def _setup(self, value: Any, literal: bool) -> None:
-        self.value, self.literal = value, literal
+    def _setup(self, value: Any) -> None:
+        self.value = value
         if isinstance(value, np.ndarray):
             self.name = f"constant array({value.dtype}, {value.shape})"
         else:

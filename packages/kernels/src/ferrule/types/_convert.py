@@ -25,6 +25,10 @@ from ferrule.types._scalars import Boolean, CPointer, EnumMember, NPDatetime, NP
 _BY_NAME: dict[str, Type] = {
     value.name: value for value in vars(_scalars).values() if isinstance(value, Number | Boolean)
 }
+# A dtype's `name` takes microseconds, and launches come here.
+_BY_DTYPE: dict[np.dtype[Any], Type] = {
+    np.dtype(name): type_ for name, type_ in _BY_NAME.items() if type_ is not _scalars.bfloat16
+}
 _BY_CLASS: dict[type, Type] = {
     bool: _scalars.boolean,
     float: _scalars.float64,
@@ -38,6 +42,8 @@ def from_dtype(dtype: Any) -> Type:
     dtype = np.dtype(dtype)
     if dtype.names is not None:
         return Record(dtype)
+    if (found := _BY_DTYPE.get(dtype)) is not None:
+        return found
     if dtype.subdtype is not None:
         return NestedArray(from_dtype(dtype.base), dtype.shape)
     if not dtype.isnative:

@@ -42,16 +42,16 @@ _PLAIN_IN_TESTS = {np.bool_, np.uint8, np.uint16, np.uint32, np.uint64, np.float
 _NUMERIC = {*_ARITHMETIC, *COMPARISONS, min, max, divmod}
 
 
-def constant_type(value: Any, literal: bool = True, narrow: bool = False) -> Type:
+def constant_type(value: Any, narrow: bool = False) -> Type:
     """Returns the type that stands for exactly this value."""
     if value is None:
         return types.none
     if isinstance(value, tuple):
-        items = (constant_type(item, False, narrow) for item in value)
+        items = (constant_type(item, narrow) for item in value)
         return types.Tuple(items, type(value) if hasattr(value, "_fields") else None)
     if narrow and type(value) in _NARROW:
         value = _NARROW[type(value)](value)
-    return Constant(value, literal or not isinstance(value, int | float | complex | np.number))
+    return Constant(value)
 
 
 def is_constant(type_: Type) -> bool:
@@ -109,6 +109,8 @@ def widen(type_: Type) -> Type:
     except TypeError as error:
         raise TypingError(str(error)) from None
     if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray and np.ma.is_masked(value):
+            raise TypingError("a kernel cannot see an array's mask; use array.filled(value)")
         assert isinstance(found, types.Array)
         return found.copy(layout="F" if found.layout == "F" else "C", readonly=True, aligned=True)
     return types.Record(found.dtype, readonly=True) if isinstance(found, types.Record) else found
@@ -120,13 +122,6 @@ def string_type(type_: Type) -> Characters | None:
         kind = types.UnicodeCharSeq if isinstance(text, str) else types.CharSeq
         return None if isinstance(text, enum.Enum) else kind(len(text) or 1)
     return type_ if isinstance(type_, Characters) else None
-
-
-def derived(type_: Type) -> Type:
-    """Returns the type with its numbers marked as worked out, so that they decide no branch."""
-    if isinstance(type_, types.Tuple):
-        return types.Tuple(map(derived, type_.types), type_.instance_class)
-    return constant_type(type_.value, literal=False) if isinstance(type_, Constant) else type_
 
 
 def narrow_integers(target: Any, args: Sequence[Type]) -> tuple[Type, ...]:
@@ -166,9 +161,8 @@ def fold(target: Any, args: Sequence[Type]) -> Type | None:
         return None
     if isinstance(result, int) and not -(2**63) <= result < 2**63:
         return None
-    literal = target in _TESTS and all(isinstance(arg, Constant) and arg.literal for arg in args)
     narrow = any(type(value) in _NARROW.values() for value in values)
-    return constant_type(result, literal, narrow and not any(type(v) is float for v in values))
+    return constant_type(result, narrow and not any(type(v) is float for v in values))
 
 
 def _is_exact(value: Any) -> bool:

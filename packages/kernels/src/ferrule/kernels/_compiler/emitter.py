@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 #: A record of more words than this is copied in a loop, and not through registers.
 _MOST_WORDS = 32
+_RULES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_rules", "")
 
 
 class Emitter(ir.IRBuilder):  # type: ignore[misc]
@@ -30,8 +32,8 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
 
     #: The resolver of the Python function that is being written.
     resolver: Resolver
-    #: The same for every inlined copy of the operation that is being written.
-    site: Hashable
+    #: Names the operation that is being written. Only a copied function has one for each call.
+    site: Hashable = None
     #: The address of the error record.
     record: ir.Value
 
@@ -48,6 +50,8 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         self.called = 0
         if program.lines:
             program.lines.describe(function, where)
+        #: The place that an exception names, which is the user's call if a rule's code raises.
+        self.blamed = where
         self.locate(where)
 
     def _insert(self, instruction: ir.Instruction) -> None:
@@ -60,6 +64,8 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
 
     def locate(self, where: Location) -> None:
         self.where = where
+        if not where.file.startswith(_RULES):
+            self.blamed = where
         if self.program.lines:
             self.debug_metadata = self.program.lines.at(self.function, where.file, where.line)
 

@@ -8,19 +8,20 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ferrule import types
-from ferrule.kernels._compiler import limits
+from ferrule.kernels._compiler import limits, pruning
 from ferrule.kernels._compiler.callables import Closure, Undefined
-from ferrule.kernels._compiler.constants import constant_type, derived, widen
+from ferrule.kernels._compiler.constants import constant_type, widen
 from ferrule.kernels._compiler.promotion import unify
 from ferrule.kernels._compiler.resolution import Functions, LeftOut, Resolved, Resolver
 from ferrule.kernels._frontend import Unrolled, read
 from ferrule.kernels._frontend.graphs import reverse_postorder
-from ferrule.kernels._frontend.ir import Block, Value
+from ferrule.kernels._frontend.ir import Block, Op, Value
 from ferrule.kernels._frontend.unrolling import loops
 from ferrule.kernels._job import Options
 from ferrule.kernels._language.base import Register
 from ferrule.kernels._rules.exceptions import as_exception
 from ferrule.kernels._rules.iteration import Iterator
+from ferrule.kernels._rules.resuming import Resumable, resumable
 from ferrule.kernels.errors import CompileError, TypingError, UnsupportedError
 from ferrule.types import Constant, Type
 
@@ -60,8 +61,19 @@ class TypedFunction:
         #: One of its calls has no type until the recursion's result is known.
         self.waiting = False
         self.errors: dict[Value, CompileError] = {}
-        #: Every constant decides a branch, and not only a literal one.
-        self.prunes_all = False
+        #: The operations that read a variable with no value, and its name. They end their blocks.
+        self.unassigned: dict[Value, str] = {}
+        #: The iterators that it makes keep their positions in memory.
+        self.resumes = False
+        #: The block of each phi.
+        self.homes: dict[Value, Block] = {}
+        #: Every constant decides a branch, and not only those that do in Numba.
+        self.prunes_all = str(self.function.__module__).startswith("ferrule.kernels._rules.")
+
+    @property
+    def copied(self) -> bool:
+        """Whether it means what its body would mean if it were written out at each call."""
+        return self.options.inline == "always"
 
     @property
     def recursive(self) -> bool:
@@ -70,12 +82,17 @@ class TypedFunction:
     def infer(self) -> None:
         """Types the function, or raises the first error in it."""
         self._propagate()
-        while self._unroll() or self._prune_more():
+        remedies = self._unroll, self._resume_iterators, self._prune_more, self._end_at_unassigned
+        while self._reopen() or any(remedy() for remedy in remedies):
             self._propagate()
+        self._check_unassigned()
         if self.errors:
             value, error = min(self.errors.items(), key=lambda item: item[0].where.line)
             raise error.at(value.where)
-        self._check_iterators()
+        if user := self._reused_iterator():
+            raise UnsupportedError(
+                "this iterator can be used only once; pass what it is made from", user.where
+            )
 
     def _propagate(self) -> None:
         """Runs to a fixed point. An error counts only if it is still there at the end, because
@@ -84,6 +101,7 @@ class TypedFunction:
         self.calls = {value: call for value, call in self.calls.items() if not value.args}
         self.waiting = False
         self.edges.setdefault(self.blocks[0], [])
+        self.homes = {phi: block for block in self.blocks for phi in block.phis}
         order = {block: position for position, block in enumerate(self.blocks)}
         readers = _readers(self.blocks)
         # A block that has been passed waits for the next round, however many edges lead back.
@@ -96,6 +114,10 @@ class TypedFunction:
                 if each in self.edges and each not in queued:
                     queued.add(each)
                     heapq.heappush(pending, (round_ + (order[each] <= at), order[each]))
+
+    def _reopen(self) -> bool:
+        """A second path to a condition can undo its decision without changing its type."""
+        return any(self._open_edges(block) for block in list(self.edges))
 
     def _unroll(self) -> bool:
         """Unrolls the first loop over a tuple of mixed types, if any, and starts again."""
@@ -126,30 +148,63 @@ class TypedFunction:
         self.types, self.calls, self.edges, self.errors = {}, {}, {}, {}
         self.result = self.result if self.recursive else None
 
-    def _check_iterators(self) -> None:
+    def _reused_iterator(self) -> Value | None:
         """An iterator is a value here, so a second use would start it again."""
         homes: dict[Value, Block | None] = {
             value: block
             for block in self.edges
             for value in block.body
-            if value.kind != "op" and isinstance(self.types.get(value), Iterator)
+            if value.kind != "op" and _restarts(self.types.get(value))
         }
         for block in self.edges if homes else ():
             for user in (*block.phis, *block.body):
                 for value in filter(homes.__contains__, user.args):
                     home = homes[value]
-                    if home is None or _can_repeat(block, without=home):
-                        raise UnsupportedError(
-                            "in a kernel, an iterator can be used only once; write the call that "
-                            "makes it in the for statement",
-                            user.where,
-                        )
+                    if home is None or user.data is Op.TUPLE or _can_repeat(block, without=home):
+                        return user
                     homes[value] = None
+        return None
+
+    def _resume_iterators(self) -> bool:
+        """A call of `next`, here or in a callee, shows as an error."""
+        if self.resumes or not any(_restarts(each.impl.result) for _, each in self.calls.values()):
+            return False
+        self.resumes = bool(self.errors or self._reused_iterator())
+        if self.resumes:
+            self._start_again()
+        return self.resumes
+
+    def _end_at_unassigned(self) -> bool:
+        """Numba compiles a path that reads what only other paths assign. Here it raises."""
+        if self.waiting or self.recursive:
+            return False  # A later round may find more paths.
+        found = {
+            value: str(self.types[arg])
+            for value in self.errors
+            for arg in value.args
+            if isinstance(self.types.get(arg), Undefined) and value not in self.unassigned
+        }
+        if found:
+            self.unassigned |= found
+            self._start_again()
+        return bool(found)
+
+    def _check_unassigned(self) -> None:
+        ended = [block for block in self.edges if self._ends_early(block)]
+        for value in (each for block in ended for each in block.body if each in self.unassigned):
+            name = self.unassigned[value]
+            if not any(name in block.variables for block in self.edges if block not in ended):
+                self.errors[value] = TypingError(unassigned_message(name))
+
+    def _ends_early(self, block: Block) -> bool:
+        return bool(self.unassigned) and not self.unassigned.keys().isdisjoint(block.body)
 
     def _visit(self, block: Block) -> list[Value]:
         """Returns the values whose types have changed."""
         changed = []
         for value in (*block.phis, *block.body):
+            if value in self.unassigned:
+                break
             self.errors.pop(value, None)
             try:
                 found = self._phi(value, block) if value.kind == "phi" else self._type(value)
@@ -177,6 +232,8 @@ class TypedFunction:
 
     def _targets(self, block: Block) -> list[Block]:
         last = block.body[-1]
+        if self._ends_early(block):
+            return []
         if last.kind != "branch":
             return block.targets
         if not self.options.debug:
@@ -184,7 +241,9 @@ class TypedFunction:
             if len(passing) == 1:
                 return passing
         condition = self.types.get(last.args[0])
-        if isinstance(condition, Constant) and (condition.literal or self.prunes_all):
+        if isinstance(condition, Constant) and (
+            self.prunes_all or pruning.decides(self, last.args[0])
+        ):
             return [block.targets[not condition.value]]
         return [] if condition is None else block.targets
 
@@ -205,7 +264,7 @@ class TypedFunction:
         args = [self.types[arg] for arg in value.args]
         for arg in args:
             if isinstance(arg, Undefined) and value.kind != "closure":
-                raise TypingError(f"the variable {arg} is read before anything is assigned to it")
+                raise TypingError(unassigned_message(str(arg)))
         match value.kind:
             case "op":
                 return self._call(value, [Constant(value.data), *args])
@@ -231,7 +290,7 @@ class TypedFunction:
             case "closure":
                 return Closure(value.data, self.function, args[0], types.Tuple(args[1:]))
             case "return":
-                self.result = derived(_unified(self.result or args[0], args[0], "the result"))
+                self.result = _unified(self.result or args[0], args[0], "the result")
             case "raise":
                 as_exception(args[0])
         return None
@@ -240,13 +299,16 @@ class TypedFunction:
         if value not in self.calls or self.calls[value][0] != args:
             self.calls.pop(value, None)
             keywords = value.data.keywords if value.kind == "call" else ()
-            self.calls[value] = args, self.resolver.resolve(args, keywords)
+            resolved = self.resolver.resolve(args, keywords)
+            if self.resumes and value.kind == "call":
+                resolved = resolved._replace(impl=resumable(resolved.impl))
+            self.calls[value] = args, resolved
         result = self.calls[value][1].impl.result
         if value.data is getattr and isinstance(result, Constant):
-            return self._constant(value, result.value, result.literal)
+            return self._constant(value, result.value)
         return result
 
-    def _constant(self, value: Value, constant: Any, literal: bool = True) -> Type:
+    def _constant(self, value: Value, constant: Any) -> Type:
         limits.check_constant(constant)
         if isinstance(constant, Register):
             args: list[Type] = [Constant(constant)]
@@ -257,7 +319,7 @@ class TypedFunction:
             return self.resolver.resolve([Constant(slice), *parts]).impl.result
         if isinstance(constant, tuple) and any(isinstance(each, slice) for each in constant):
             return types.Tuple(self._constant(value, each) for each in constant)
-        return constant_type(constant, literal, self.options.float_literals == "float32")
+        return constant_type(constant, self.options.float_literals == "float32")
 
     def _global(self, name: str) -> Any:
         function: Any = self.function  # Some stubs lack `__builtins__`.
@@ -273,6 +335,14 @@ class TypedFunction:
         except ValueError:
             name = self.code.co_freevars[position]
             raise TypingError(f"{name!r} has no value yet; assign it before the launch") from None
+
+
+def unassigned_message(name: str) -> str:
+    return f"the variable {name} is read before anything is assigned to it"
+
+
+def _restarts(type_: Type | None) -> bool:
+    return isinstance(type_, Iterator) and not isinstance(type_, Resumable)
 
 
 def _readers(blocks: list[Block]) -> defaultdict[Value, list[Block]]:

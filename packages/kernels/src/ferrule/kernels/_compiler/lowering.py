@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from llvmlite import ir
 
@@ -11,7 +11,7 @@ from ferrule import types
 from ferrule.kernels._abi import scalars
 from ferrule.kernels._compiler.callables import Undefined
 from ferrule.kernels._compiler.emitter import Emitter
-from ferrule.kernels._compiler.inference import TypedFunction
+from ferrule.kernels._compiler.inference import TypedFunction, unassigned_message
 from ferrule.kernels._compiler.program import Program
 from ferrule.kernels._compiler.registry import Typed, Value
 from ferrule.kernels._compiler.resolution import LeftOut
@@ -24,7 +24,7 @@ from ferrule.types import Type
 
 #: Inlining lets the range analysis see through calls. Only the first call of a function with
 #: more instructions than this is inlined, so that the code grows no faster than the source.
-_INLINE_LIMITS = {"never": -1, "auto": 400, "always": 5000}
+_INLINE_LIMITS = {"never": -1, "auto": 400, "always": 5000, "force": 5000}
 #: NVVM may inline an outlined function of up to this many instructions, its callees' included.
 _NVVM_LIMIT = 3000
 
@@ -42,16 +42,19 @@ def call_function(e: Emitter, typed: TypedFunction, args: Sequence[Value], resul
 def emit_body(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> Value:
     """Emits a function's code at the current place, and returns its result."""
     outer, where, start = getattr(e, "resolver", typed.resolver), e.where, e.emitted
+    site, shared = e.site, e.program.shared_arrays
     slots = len(e.prologue.block.instructions)
     e.resolver = typed.resolver
     e.program.links += typed.options.link
-    result = _Body(e, typed, args).emit()
-    e.resolver = outer
+    result = _Body(e, typed, args, site if typed.copied else None).emit()
+    e.resolver, e.site = outer, site
     e.locate(where)
     e.program.memo["size", typed] = e.emitted - start
     if len(e.prologue.block.instructions) > slots and _holds_address(typed.result or types.none):
         # It may return a local array, which outlives the call only in inlined code.
         e.program.memo["size", typed] //= 100
+    if typed.copied and e.program.shared_arrays > shared:
+        e.program.memo["size", typed] = 0  # Each call needs shared arrays of its own.
     return result
 
 
@@ -60,8 +63,10 @@ def _holds_address(type_: Type) -> bool:
 
 
 class _Body:
-    def __init__(self, e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> None:
-        self.e, self.typed, self.args = e, typed, args
+    def __init__(
+        self, e: Emitter, typed: TypedFunction, args: Sequence[Value], caller: Hashable
+    ) -> None:
+        self.e, self.typed, self.args, self.caller = e, typed, args, caller
         self.values: dict[source.Value, Value] = {}
         self.starts: dict[source.Block, ir.Block] = {typed.blocks[0]: e.block}
         self.returns: list[tuple[ir.Block, Value]] = []
@@ -78,7 +83,11 @@ class _Body:
             e.position_at_end(self.starts[block])
             for value in block.body:
                 e.locate(value.where)
-                e.site = self.typed, id(value.where)  # The rounds of an unrolled loop share it.
+                if name := self.typed.unassigned.get(value):
+                    e.fail(UnboundLocalError, unassigned_message(name))
+                    break
+                # The rounds of an unrolled loop share it.
+                e.site = self.caller, self.typed, id(value.where)
                 try:
                     self.values[value] = self.operation(value, block)
                 except CompileError as error:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ferrule import types
 from ferrule.kernels import _passes
+from ferrule.kernels._compiler.arguments import Mismatch
 from ferrule.kernels._compiler.constants import constant_type, widen
 from ferrule.kernels._compiler.entry import KernelEntry, annotate_kernels
 from ferrule.kernels._compiler.export import export
@@ -30,6 +31,8 @@ def lower(job: CompileJob) -> Lowered:
     try:
         with room_to_recurse():
             return _lower(job)
+    except Mismatch as error:
+        raise TypingError(error.message, *error.locations) from None
     except CompileError as error:
         # The message points into the kernel, and the compiler's own frames would bury it.
         raise error.with_traceback(None) from error.__cause__
@@ -44,7 +47,8 @@ def lower(job: CompileJob) -> Lowered:
 
 def _lower(job: CompileJob) -> Lowered:
     function: Any = job.function  # mypy takes a field that holds a function for a method.
-    typed = Specializations().get(function, _parameters(job), job.options)
+    options = job.options._replace(inline="auto")  # It has no caller to be copied into.
+    typed = Specializations().get(function, _parameters(job), options)
     result = _result(job, typed)
     program = Program(job)
     name = job.name or program.symbol(f"kernel_{job.function.__name__}")

@@ -41,7 +41,7 @@ class Program:
         self.links: list[Any] = []
         self.captured: list[Any] = []
         self.widened: dict[Location, None] = {}
-        self.static_shared = 0
+        self.shared_arrays = self.static_shared = 0
         #: Bytes of static arrays that were moved to the start of dynamic shared memory.
         self.extra_shared = 0
         #: Stands for the final `extra_shared` in code that is emitted before it is known.

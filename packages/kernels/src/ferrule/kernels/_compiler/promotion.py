@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 
 from ferrule import types
-from ferrule.kernels._compiler.constants import constant_type, narrow_integers, string_type, widen
-from ferrule.types import Array, Constant, Optional, Tuple, Type
+from ferrule.kernels._compiler.constants import narrow_integers, string_type, widen
+from ferrule.types import Array, Optional, Tuple, Type
 
 SIGNED = (types.int8, types.int16, types.int32, types.int64)
 UNSIGNED = (types.uint8, types.uint16, types.uint32, types.uint64)
@@ -116,10 +116,6 @@ def unify(first: Type, second: Type) -> Type | None:
     """Returns the type of a variable that holds either, or None if there is none."""
     if first is second:
         return first
-    if isinstance(first, Constant) and isinstance(second, Constant):
-        worked_out = constant_type(first.value, literal=False)
-        if worked_out is constant_type(second.value, literal=False):
-            return worked_out
     if isinstance(first, Tuple) and isinstance(second, Tuple):
         items = [unify(a, b) for a, b in zip(first.types, second.types, strict=False)]
         if first.count != second.count or None in items:

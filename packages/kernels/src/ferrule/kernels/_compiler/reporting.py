@@ -39,7 +39,7 @@ def report(e: Emitter, exception: type[BaseException], args: Sequence[Any]) -> N
     shown = tuple(map(show, args))
     if len(slots) > ERROR_VALUES:
         raise TypingError(f"an exception holds {ERROR_VALUES} run-time values, not {len(slots)}")
-    program.raises.append(RaiseSite(exception, shown, e.where))
+    program.raises.append(RaiseSite(exception, shown, e.blamed))
     e.call(_reporter(program, len(slots)), [e.record, I32(len(program.raises)), *slots])
 
 

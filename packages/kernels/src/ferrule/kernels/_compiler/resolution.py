@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
 from ferrule import types
-from ferrule.kernels._compiler import extensions
+from ferrule.kernels._compiler import advice, extensions
 from ferrule.kernels._compiler.arguments import Mismatch, Source, arrange, bind, defaults_of
 from ferrule.kernels._compiler.callables import BoundMethod, Closure
 from ferrule.kernels._compiler.constants import fold, narrow_integers, widen
@@ -149,7 +149,7 @@ class Resolver:
             declared = target._declared
         if isinstance(target, Jitted) or type(target).__module__.startswith("numba."):
             target = getattr(target, "py_func", None)
-        elif rules_for(target):
+        elif rules_for(target) or advice.is_for_the_host(target):
             return None
         if not isinstance(target, FunctionType):
             return None
@@ -263,6 +263,8 @@ def _refusal(target: Any, args: Sequence[Type]) -> TypingError:
         return UnsupportedError(
             "in a kernel, a list, dict or set cannot be read; make it a tuple or a NumPy array"
         )
+    if cure := advice.advise(target, args):
+        return TypingError(cure)
     if rules_for(_plain(target)) or _plain(target) is not target:
         given = " and ".join(map(str, args)) or "no arguments"
         return TypingError(f"{describe(target)} does not work with {given}")

@@ -12,6 +12,7 @@ from ferrule.kernels._compiler.inference import Pending, TypedFunction
 from ferrule.kernels._compiler.limits import MAX_CALL_DEPTH, MAX_SPECIALIZATIONS, LimitError
 from ferrule.kernels._compiler.lowering import call_function
 from ferrule.kernels._compiler.promotion import best_signature, cost
+from ferrule.kernels._compiler.pruning import tested_parameters
 from ferrule.kernels._compiler.registry import Impl
 from ferrule.kernels._job import Options
 from ferrule.kernels.errors import CompileError, TypingError
@@ -44,10 +45,12 @@ class Specializations:
     ) -> Impl:
         """Types a call."""
         result, wide = None, tuple(map(widen, args))
+        if options.inline == "always":
+            declared = ()  # Numba copies the body, and never looks at the signatures.
         if declared:
             result, wide = _choose(declared, wide)
         try:
-            typed = self.get(callee, wide, options)
+            typed = self._with_flags(callee, args, options) or self.get(callee, wide, options)
         except TypingError:
             # It may need its arguments as constants, for the shape of an array say. Trying that
             # second keeps helpers from being typed once for each number that they are given.
@@ -63,6 +66,24 @@ class Specializations:
         result = result or typed.result or types.none
         check_result(typed, result)
         return Impl(result, typed.args, lambda e, *values: call_function(e, typed, values, result))
+
+    def _with_flags(
+        self, callee: FunctionType | Closure, args: tuple[Type, ...], options: Options
+    ) -> TypedFunction | None:
+        """In a function that is copied into its caller, constant arguments decide branches."""
+        code = _code(callee)
+        if options.inline != "always" or self.forms[code] > MAX_SPECIALIZATIONS // 2:
+            return None
+        if any(each.code is code for each in self.active):
+            return None
+        try:
+            tested = tested_parameters(code)
+            flags = (
+                arg if at in tested or _is_bool(arg) else widen(arg) for at, arg in enumerate(args)
+            )
+            return self.get(callee, tuple(flags), options)
+        except TypingError:
+            return None
 
     def get(
         self, callee: FunctionType | Closure, args: tuple[Type, ...], options: Options
@@ -132,6 +153,10 @@ class Specializations:
 
 def _code(callee: FunctionType | Closure) -> CodeType:
     return callee.code if isinstance(callee, Closure) else callee.__code__
+
+
+def _is_bool(type_: Type) -> bool:
+    return isinstance(type_, types.Constant) and isinstance(type_.value, bool)
 
 
 def check_result(typed: TypedFunction, declared: Type) -> None:

@@ -10,6 +10,7 @@ _FAMILIES = """
     atomics warp linking extending math bits formulas complexes cmath halves libraries ufuncs times
     printing groups vectors caching
     records assignment views flat reductions allocation expressions strings searching picking
+    resuming
 """
 
 for _family in _FAMILIES.split():

@@ -134,7 +134,7 @@ def ndim(array: Array) -> Impl:
 
 @attribute(Array, "itemsize")
 def itemsize(array: Array) -> Impl:
-    return known(size_of(array.dtype), literal=False)
+    return known(size_of(array.dtype))
 
 
 @attribute(Array, "dtype")

@@ -40,7 +40,7 @@ def _exception_class(type_: Type) -> type[BaseException] | None:
 @rule(Op.FORMAT, constants=True)
 def format_string(*parts: Type) -> Impl:
     if all(map(is_constant, parts)):
-        return known("".join(str(constant_value(part)) for part in parts))
+        return known("".join(format(constant_value(part)) for part in parts))
     nested = [isinstance(part, Text) for part in parts]
     flat = [each for part in parts for each in (part.members if isinstance(part, Text) else [part])]
     return Impl(
@@ -88,7 +88,7 @@ def _argument(type_: Type, value: Any) -> Any:
 def _text(type_: Type, value: Any) -> Any:
     """Returns a string, a run-time number, or a Message of such."""
     if is_constant(type_):
-        return str(constant_value(type_))
+        return format(constant_value(type_))
     if not isinstance(type_, Tuple):
         return Typed(type_, value)
     parts = [each for item in map(_text, type_.types, value) for each in (", ", item)]

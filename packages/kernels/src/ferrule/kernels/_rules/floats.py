@@ -44,9 +44,9 @@ def negate(e: Emitter, x: ir.Value) -> ir.Value:
 
 
 def divide(e: Emitter, x: ir.Value, y: ir.Value) -> ir.Value:
-    check_divisor(e, lambda: e.fcmp_ordered("==", y, y.type(0.0)))
-    if e.options.fastmath and x.type == F32:
+    if e.options.fastmath and x.type == F32:  # Numba does not check this one either.
         return e.libdevice("fast_fdividef", F32, x, y)
+    check_divisor(e, lambda: e.fcmp_ordered("==", y, y.type(0.0)))
     return e.fdiv(x, y, flags=flags(e))
 
 

@@ -60,6 +60,8 @@ class Iterator(Type):
     item: Type
     #: It is known to have no item, so the loop's body needs no types.
     empty = False
+    #: `has_next` uses up the item that it finds.
+    takes_on_test = False
 
     def has_next(self, e: Emitter, state: Value) -> Value:
         raise NotImplementedError
@@ -154,9 +156,21 @@ class Zip(Iterator):
     def _setup(self, *parts: Iterator) -> None:
         self.members, self.item = parts, Tuple(part.item for part in parts)
         self.name, self.empty = f"iterator of {self.item}", any(part.empty for part in parts)
+        self.takes_on_test = any(part.takes_on_test for part in parts)
 
     def has_next(self, e: Emitter, state: Value) -> Value:
-        return reduce(e.and_, (p.has_next(e, s) for p, s in zip(self.members, state, strict=True)))
+        pairs = zip(self.members, state, strict=True)
+        if not self.takes_on_test:
+            return reduce(e.and_, (part.has_next(e, own) for part, own in pairs))
+        found = I1(1)
+        for part, own in pairs:  # Those after the first that has ended keep their items.
+            before = e.block
+            with e.if_then(found):
+                more, asked = part.has_next(e, own), e.block
+            found = e.phi(I1)
+            found.add_incoming(I1(0), before)
+            found.add_incoming(more, asked)
+        return found
 
     def current(self, e: Emitter, state: Value) -> Value:
         return tuple(p.current(e, s) for p, s in zip(self.members, state, strict=True))

@@ -62,7 +62,7 @@ def _folded(name: str, x: Type) -> Impl | None:
     except (ArithmeticError, ValueError):
         return None
     # Python's floor, ceil and trunc give integers, which have no negative zero.
-    return Impl(constant_type(result, False, narrow), ()) if result else None
+    return Impl(constant_type(result, narrow), ()) if result else None
 
 
 def _unary(name: str) -> Callable[[Type], Impl | None]:

@@ -36,7 +36,7 @@ class _Request:
         if None in extents:
             raise TypingError(
                 f"the shape must be known at compilation, but it is {widen(shape)}; use numbers, "
-                "globals or arithmetic on them"
+                "globals or arithmetic on them, or shape 0 for shared memory that the launch sizes"
             )
         self.shape = tuple(each or 0 for each in extents)
         if any(each < 0 for each in self.shape):
@@ -79,8 +79,9 @@ def shared_array(shape: Type, dtype: Type, alignment: Any = None) -> Impl:
 
 
 def _static_shared(e: Emitter, request: _Request) -> Value:
-    """Each `shared.array` in the source is one array, however often its function is inlined."""
+    """Each `shared.array` in the source is one array, unless its function is copied."""
     program, key = e.program, ("shared", e.site)
+    program.shared_arrays += 1
     if key not in program.memo:
         alignment = max(request.alignment, 16)  # Lets NVVM read four floats at once.
         size = request.size + -request.size % alignment

@@ -135,7 +135,7 @@ def to_int(x: Type = 0) -> Impl | None:  # type: ignore[assignment]
 def to_float(x: Type = 0.0) -> Impl | None:  # type: ignore[assignment]
     if isinstance(x, Constant) and isinstance(x.value, str):
         try:
-            return known(float(x.value), literal=False)
+            return known(float(x.value))
         except ValueError as error:
             raise TypingError(str(error)) from None
     result = widen(x) if isinstance(widen(x), Float) else types.float64
@@ -163,7 +163,7 @@ def cast(callee: Type, x: Type = 0) -> Impl | None:  # type: ignore[assignment]
     number = constant_integer(x)
     if isinstance(target, Integer) and number is not None:
         wrapped = (number - target.minval) % (1 << target.bitwidth) + target.minval
-        return known(target.cast_python_value(wrapped), literal=False)
+        return known(target.cast_python_value(wrapped))
     if cost(x, target) is None and not (target is boolean and widen(x) in COMPLEXES):
         raise TypingError(f"{widen(x)} cannot be converted to {target}")
     return Impl(target, (callee, target), lambda e, _, value: value)

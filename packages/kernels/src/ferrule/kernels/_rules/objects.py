@@ -38,9 +38,9 @@ from ferrule.types import Constant, EnumMember, Optional, Type
 _FOLDED = {"shape", "size", "ndim", "dtype", "value", "name"}
 
 
-def known(value: Any, literal: bool = True) -> Impl:
+def known(value: Any) -> Impl:
     """Returns the Impl of an operation whose result follows from its types."""
-    return Impl(constant_type(value, literal), ())
+    return Impl(constant_type(value), ())
 
 
 def delegate(target: Any, *params: Type) -> Impl:
@@ -94,28 +94,27 @@ def _constant_attribute(owner: Any, name: str) -> Impl:
     if isinstance(value, tuple):
         return known(value)
     # Not `known`, since the caller still has to look for registers in it.
-    return Impl(types.none if value is None else Constant(value, False), ())
+    return Impl(types.none if value is None else Constant(value), ())
 
 
 @rule(operator.is_, constants=True)
 def is_(a: Type, b: Type) -> Impl | None:
     if is_constant(a) and is_constant(b):
         x, y = constant_value(a), constant_value(b)
-        literal = all(getattr(each, "literal", True) for each in (a, b))
-        return known(x is y or (isinstance(x, int) and type(x) is type(y) and x == y), literal)
+        return known(x is y or (isinstance(x, int) and type(x) is type(y) and x == y))
     a, b = widen(a), widen(b)
     if types.none in (a, b):
         if isinstance(a, Optional) or isinstance(b, Optional):
             return Impl(types.boolean, (a, b), lambda e, x, y: e.not_((x or y)[0]))
-        return known(False, literal=False)
+        return known(False)
     if a is b and isinstance(a, types.Boolean | types.Integer | EnumMember):
         return delegate(operator.eq, a, b)
     if isinstance(a, Optional) or isinstance(b, Optional):
         return _compare_optionals(operator.is_, a, b)
     if isinstance(a, types.Array) and isinstance(b, types.Array):
         common = unify(a, b)
-        return Impl(types.boolean, (common, common), _same) if common else known(False, False)
-    return None if a is b else known(False, literal=False)
+        return Impl(types.boolean, (common, common), _same) if common else known(False)
+    return None if a is b else known(False)
 
 
 def _same(e: Emitter, x: Value, y: Value) -> Value:
@@ -131,7 +130,7 @@ def is_not(a: Type, b: Type) -> Impl:
 def _negated(target: Any, *params: Type) -> Impl:
     result, _, emit = delegate(target, *params)
     if isinstance(result, Constant):
-        return known(not result.value, result.literal)
+        return known(not result.value)
     assert emit is not None
     return Impl(result, params, lambda e, *values: e.not_(emit(e, *values)))
 
@@ -151,9 +150,9 @@ def equal(a: Type, b: Type) -> Impl | None:
     if not (isinstance(x, EnumMember) and isinstance(y, EnumMember)):
         return None
     if x is not y:
-        return None if is_int_enum(x) and is_int_enum(y) else known(False, literal=False)
+        return None if is_int_enum(x) and is_int_enum(y) else known(False)
     if isinstance(a, Constant) and isinstance(b, Constant):
-        return known(a.value is b.value, literal=False)
+        return known(a.value is b.value)
     return delegate(operator.eq, x.dtype, x.dtype)
 
 
@@ -189,13 +188,13 @@ def not_equal(a: Type, b: Type) -> Impl | None:
 def truth(x: Any = False) -> Impl | None:
     wide = widen(x)
     if isinstance(x, Constant) and not isinstance(wide, types.Array):
-        return known(bool(x.value), x.literal)
+        return known(bool(x.value))
     if x is types.none or isinstance(x, types.Tuple):
         return known(bool(x.members))
     if isinstance(x, types.Number | types.Boolean):
         return Impl(types.boolean, (types.boolean,), lambda e, value: value)
     if isinstance(x, EnumMember) and not issubclass(x.instance_class, int | enum.Flag):
-        return known(True, literal=False)
+        return known(True)
     if isinstance(x, EnumMember):
         return delegate(operator.truth, x.dtype)
     if isinstance(x, Optional):
@@ -251,7 +250,7 @@ def _classes_of(x: Type) -> list[type]:
 @rule(len, constants=True)
 def length(x: Type) -> Impl | None:
     if isinstance(x, Constant) and isinstance(x.value, str | bytes | list | np.ndarray):
-        return known(len(x.value), literal=False)
+        return known(len(x.value))
     return None
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import types
-from ferrule.kernels._compiler.constants import constant_value, widen
+from ferrule.kernels._compiler.constants import constant_value, string_type, widen
 from ferrule.kernels._compiler.registry import Impl, method, result_of, rule
 from ferrule.kernels._rules.iteration import Iterator, Range
 from ferrule.kernels._rules.numbers import Real, Scalar, is_integral
@@ -167,7 +167,7 @@ def _trace(a: Any, offset: Any) -> Any:
 @rule(np.array_equal)
 def array_equal(a1: Type, a2: Type) -> Impl | _Code | None:
     if isinstance(a1, Array) and isinstance(a2, Array):
-        return _arrays_equal if a1.ndim == a2.ndim else known(False, literal=False)
+        return _arrays_equal if a1.ndim == a2.ndim else known(False)
     return _numbers_equal if isinstance(a1, Scalar) and isinstance(a2, Scalar) else None
 
 
@@ -189,6 +189,7 @@ def _is_complex(x: Type) -> bool:
 
 
 rule(np.iscomplexobj)(lambda x: known(_is_complex(x)))
+rule(np.isscalar)(lambda x: known(isinstance(x, Scalar) or bool(string_type(x))))
 rule(np.isrealobj)(lambda x: known(not _is_complex(x)))
 
 

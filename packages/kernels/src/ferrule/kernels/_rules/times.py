@@ -237,7 +237,7 @@ def _constructor(numpy_class: Any, kind: type[Time]) -> Callable[..., Impl | Non
         units = [] if unit is types.none else [constant_value(unit)]
         try:
             if is_constant(value):
-                return known(numpy_class(constant_value(value), *units), literal=False)
+                return known(numpy_class(constant_value(value), *units))
             result = types.typeof(numpy_class("NaT", *units))
         except (TypeError, ValueError) as error:
             raise TypingError(str(error)) from None

@@ -141,7 +141,7 @@ def field(owner: Type, name: Type) -> Impl | None:
 
 @rule(len, constants=True)
 def length(items: Type) -> Impl | None:
-    return known(items.count, not is_constant(items)) if isinstance(items, Tuple) else None
+    return known(items.count) if isinstance(items, Tuple) else None
 
 
 @rule(operator.add, constants=True)
@@ -249,7 +249,7 @@ def contains(items: Type, x: Type) -> Impl | None:
     if not isinstance(items, Tuple):
         return None
     results = [result_of(operator.eq, x, item) for item in items.types]
-    if all(isinstance(each, Constant) and each.literal for each in results):
+    if all(isinstance(each, Constant) for each in results):
         return known(any(map(constant_value, results)))
 
     def emit(e: Emitter, values: Value, value: Value) -> Value:

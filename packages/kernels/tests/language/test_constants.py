@@ -1,0 +1,62 @@
+"""Constants, and small cases in which Numba or Python has a rule of its own."""
+
+import enum
+import math
+
+import numpy as np
+import pytest
+
+from ferrule import cuda, types
+
+
+def test_a_nan_keeps_its_sign():
+    def signs(first, second):
+        @cuda.jit
+        def kernel(out):
+            out[0], out[1] = math.copysign(1, first), math.copysign(1, second)
+
+        return kernel
+
+    out = np.zeros(2)
+    signs(math.nan, -math.nan)[1, 1](out)
+    assert out.tolist() == [1, -1]
+
+
+def test_an_f_string_formats_an_object():
+    class Unit:
+        def __format__(self, spec):
+            return "metres"
+
+    unit = Unit()
+
+    @cuda.jit
+    def kernel(out):
+        raise ValueError(f"{out[0]} {unit}")
+
+    with pytest.raises(ValueError, match="3 metres"):
+        kernel[1, 1](np.array([3]))
+
+
+def test_a_type_casts_a_member_of_an_enum_from_any_module():
+    code = enum.IntEnum("Code", {"lost": 404}, module="numba.examples")
+    assert types.int16(code.lost) == 404
+
+
+def test_fast_division_by_zero_is_not_checked():
+    @cuda.jit(debug=True, fastmath=True)
+    def kernel(a):
+        a[0] = a[0] / a[1]
+
+    a = np.float32([1, 0])
+    kernel[1, 1](a)
+    assert a[0] == math.inf
+
+
+def test_isscalar():
+    @cuda.jit
+    def kernel(out):
+        out[0], out[1], out[2] = np.isscalar(out), np.isscalar(out[0]), np.isscalar((1, 2))
+
+    out = np.ones(3)
+    kernel[1, 1](out)
+    assert out.tolist() == [0, 1, 0]

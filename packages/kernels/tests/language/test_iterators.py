@@ -1,0 +1,96 @@
+"""Iterators that `next` or several loops go on with."""
+
+import numpy as np
+import pytest
+
+from ferrule import cuda
+
+
+def first_then_the_rest(x, y, a):
+    items = iter(a)
+    total = next(items) * x
+    for item in items:
+        total += item * y
+    return total
+
+
+def two_loops(x, y, a):
+    pairs = enumerate(a)
+    before = after = 0
+    for at, item in pairs:
+        if at == x:
+            break
+        before += item
+    for at, item in pairs:
+        after += at * item
+    return before, after
+
+
+def inside_another_loop(x, y):
+    numbers, total = iter(range(x, 20, 3)), 0
+    for round_ in range(y):
+        for number in numbers:
+            total += round_ * number
+            if number % 2:
+                break
+    return total
+
+
+def in_pairs(x, y, a):
+    items, total = iter(a), 0
+    for left, right in zip(items, items):  # noqa: B905
+        total = total * 10 + left - right
+    return total
+
+
+def zip_leaves_the_later_ones(x, y, a):
+    early, late = iter(a), iter(a)
+    for _ in zip(early, range(min(x, 3)), late):  # noqa: B905
+        pass
+    return next(early), next(late)
+
+
+def skip(items, count):
+    for _ in range(count):
+        next(items)
+
+
+def through_a_call(x, y, a):
+    items = iter(a[::-1])
+    skip(items, x)
+    return next(items)
+
+
+def through_a_tuple(x, y):
+    both = iter((x, y, 7)), 0
+    return next(both[0]), next(both[0]), next(both[0])
+
+
+def test_they_go_on_as_in_python(agrees):
+    agrees(first_then_the_rest, two_loops, inside_another_loop, in_pairs)
+    agrees(zip_leaves_the_later_ones, through_a_call, through_a_tuple)
+
+
+def rows(a):
+    each = iter(a)
+    next(each)
+    next(each)[0] = 5
+
+
+def test_a_row_from_next_is_written_and_copied_back():
+    a = np.zeros((2, 2))
+    cuda.jit(rows)[1, 1](a)
+    assert a.tolist() == [[0, 0], [5, 0]]
+
+
+def test_next_at_the_end_raises_in_the_users_line():
+    with pytest.raises(StopIteration, match='In function "rows"'):
+        cuda.jit(rows)[1, 1](np.zeros((1, 2)))
+
+
+@pytest.mark.parametrize("function", [in_pairs, zip_leaves_the_later_ones, through_a_call])
+def test_they_compile_for_a_gpu(function):
+    signature = "int64, int64, int64[:]"
+    code, result = cuda.compile(function, signature, device=True, abi="numba", cc=(8, 0))
+    assert function.__name__ in code
+    assert result in (cuda.int64, cuda.types.UniTuple(cuda.int64, 2))
