@@ -10,6 +10,7 @@ from typing import Any
 
 _HERE = "ferrule.kernels._numba"
 _CUDA = "ferrule.cuda"
+_UTILITIES = f"{_HERE}.utilities"
 _DISPATCHER = {"ferrule.kernels._runtime.dispatcher": "CUDADispatcher=Dispatcher"}
 _LAYOUT = {"ferrule.kernels._arrays.array": "prepare_shape_strides_dtype=check_layout"}
 
@@ -18,6 +19,7 @@ _LAYOUT = {"ferrule.kernels._arrays.array": "prepare_shape_strides_dtype=check_l
 TABLE: dict[str, str | dict[str, str]] = {
     "numba.cuda": {
         f"{_HERE}.facts": "HAS_NUMBA implementation",
+        _UTILITIES: "is_fp8_supported",
         **_LAYOUT,
         "ferrule.types": "bool=boolean optional=Optional",
         f"{_CUDA}.cudadrv": "nvvm",
@@ -25,6 +27,7 @@ TABLE: dict[str, str | dict[str, str]] = {
     "numba.cuda.api": {_CUDA: "*"},
     "numba.cuda.api_util": _LAYOUT,
     "numba.cuda.args": {"ferrule.kernels._runtime.transfers": "ArgHint In InOut Out wrap_arg"},
+    "numba.cuda.cache_hints": {_CUDA: "ldca ldcg ldcs ldcv ldlu stcg stcs stwb stwt"},
     "numba.cuda.cg": f"{_CUDA}:cg",
     "numba.cuda.compiler": {
         _CUDA: """
@@ -42,11 +45,27 @@ TABLE: dict[str, str | dict[str, str]] = {
     "numba.cuda.intrinsics": {_CUDA: "*"},
     "numba.cuda.kernels": {},
     "numba.cuda.kernels.reduction": {_CUDA: "Reduce"},
+    "numba.cuda.kernels.transpose": {_UTILITIES: "transpose"},
+    "numba.cuda.misc": {},
+    "numba.cuda.misc.special": {f"{_HERE}.callees": "literal_unroll literally"},
     "numba.cuda.np": {},
     "numba.cuda.np.numpy_support": {"ferrule.types": "as_dtype from_dtype", _CUDA: "carray farray"},
     "numba.cuda.np.ufunc": {_CUDA: "guvectorize vectorize"},
+    # The emulator has the arrays and the dispatchers that a GPU has.
+    "numba.cuda.simulator": {_CUDA: "*"},
+    "numba.cuda.simulator.api": {_CUDA: "*"},
+    "numba.cuda.simulator.cudadrv": {},
+    "numba.cuda.simulator.cudadrv.devicearray": {
+        f"{_CUDA}.cudadrv.devicearray": "* FakeCUDAArray=DeviceNDArray"
+    },
+    "numba.cuda.simulator.cudadrv.nvvm": f"{_CUDA}.cudadrv.nvvm",
+    "numba.cuda.simulator.kernel": {
+        "ferrule.kernels._runtime.dispatcher": "FakeCUDAKernel=Dispatcher"
+    },
     "numba.cuda.stubs": {_CUDA: "*"},
     "numba.cuda.types": "ferrule.types",
+    "numba.cuda.typing": {_UTILITIES: "signature", "ferrule.types": "Signature"},
+    "numba.cuda.typing.typeof": {"ferrule.types": "typeof"},
     "numba.cuda.vector_types": {_CUDA: "*"},
     "numba.cuda.vectorizers": f"{_HERE}.vectorizers",
     # These serve only where Numba is not installed.
@@ -64,6 +83,7 @@ TABLE: dict[str, str | dict[str, str]] = {
     "numba.core.errors": f"{_HERE}.errors",
     "numba.core.extending": "ferrule.kernels.extending",
     "numba.core.types": "ferrule.types",
+    "numba.core.typing": "numba.cuda.typing",
     "numba.errors": f"{_HERE}.errors",
     "numba.extending": "ferrule.kernels.extending",
     "numba.np": {},

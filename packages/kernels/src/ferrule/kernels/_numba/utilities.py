@@ -1,0 +1,27 @@
+"""Small functions that programs take from numba-cuda's inner modules."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrule import cuda, types
+
+
+def signature(return_type: Any, *args: Any) -> types.Signature:
+    """Returns the signature with this result and these arguments."""
+    return types.Signature(types.as_type(return_type), tuple(map(types.as_type, args)))
+
+
+def transpose(a: Any, b: Any = None) -> Any:
+    """Copies the transpose of a matrix on the device into `b`, or into a new array."""
+    if a.ndim != 2:
+        raise ValueError(f"transpose takes an array of 2 axes, not one of shape {a.shape}")
+    if b is None:
+        b = cuda.device_array(a.shape[::-1], a.dtype, stream=a.stream)
+    b.copy_to_device(a.T, stream=a.stream)
+    return b
+
+
+def is_fp8_supported() -> bool:
+    """Returns False, since kernels have no 8-bit floats."""
+    return False
