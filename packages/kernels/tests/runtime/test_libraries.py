@@ -211,9 +211,9 @@ def test_tensors_like_the_last_are_not_read_again(monkeypatch, has_guards):
 
 def test_the_real_guard_notices_all_that_a_launcher_would_read():
     torch = pytest.importorskip("torch")
-    x, memo = torch.zeros(3, 3, dtype=torch.complex64), TensorMemo()
+    (x, y), memo = torch.zeros(2, 3, 3, dtype=torch.complex64), TensorMemo()
     for _ in range(2):
-        memo.note([x, x], [3, 3])
+        memo.note([x, y], [3, 3])
     alike, sizes = memo.known
     assert alike(x, x.clone()) and sizes == [3, 3]
 
@@ -221,8 +221,8 @@ def test_the_real_guard_notices_all_that_a_launcher_would_read():
     others += [x.to(torch.complex128), x.clone().requires_grad_(), x.numpy(), None]
     others += [x.as_subclass(type("Subclass", (torch.Tensor,), {}))]
     assert [each for each in others if alike(x, each)] == []
-    x.resize_(2, 3)
-    assert not alike(x, x)
+    y.resize_(2, 3)
+    assert not alike(x, y)
 
 
 def test_a_declared_fortran_array_refuses_c_order(library):

@@ -94,7 +94,8 @@ class TensorMemo:
                 dynamic_dims_sizes=[list(each.shape) for each in tensors],
                 dynamic_dims_strides=[list(each.stride()) for each in tensors],
             )
-            self.known = guard.check, sizes
+            if guard.check(*tensors):  # It refuses a tensor that is given twice.
+                self.known = guard.check, sizes
 
 
 class _CuPy:
