@@ -46,6 +46,14 @@ def test_page(page, tmp_path):
     run("page.py", tmp_path)
 
 
+def test_the_tutorial_under_the_checks_that_it_recommends(tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_BINDING", "emulator")
+    monkeypatch.setenv("FERRULE_CHECK", "1")
+    blocks = BLOCK.findall((ROOT / "docs/tutorial.md").read_text())
+    (tmp_path / "page.py").write_text("\n".join(code for needs, code in blocks if not needs))
+    run("page.py", tmp_path)
+
+
 @pytest.mark.parametrize("script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda p: p.name)
 def test_script(script, tmp_path):
     needs = re.match(r"# needs: (.*)", script.read_text())

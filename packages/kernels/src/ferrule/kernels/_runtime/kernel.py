@@ -151,6 +151,7 @@ class Kernel:
             job = self._job(self._variant, driver.get_current_device())
         except driver.CudaSupportError:
             job = CompileJob(self._frozen, self.argument_types, self._options, compact=True)
+        job = job._replace(checked=False)  # The emulator's checks are not for NVVM to see.
         return job, binary.lower(job)
 
     def bind(self) -> None:
