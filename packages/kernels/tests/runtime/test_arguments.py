@@ -231,3 +231,19 @@ def test_an_extension_applies_from_when_it_is_added():
     kernel.extensions.append(Negate())
     launch(out, 0, 2.0)
     assert (out[0], seen) == (-2, [types.float64[::1], types.int64, types.float64])
+
+
+def test_an_enum_member_with_a_tuple_for_its_value():
+    class Planet(enum.Enum):
+        EARTH = (5.9e24, 3)
+        MARS = (6.4e23, 4)
+
+    @cuda.jit
+    def kernel(out, planet, last):
+        out[0], out[1] = planet.value
+        out[2], out[3] = planet == Planet.MARS, last
+
+    out = cuda.device_array(4)
+    for planet in Planet:
+        kernel[1, 1](out, planet, 7)
+        assert out.copy_to_host().tolist() == [*planet.value, planet is Planet.MARS, 7]

@@ -24,6 +24,12 @@ def test_a_dispatcher_looks_like_its_function():
     assert cuda.jit(kernel).py_func is halve
 
 
+def test_a_single_signature_needs_no_naming_again():
+    single, listed = (cuda.jit(sig)(halve) for sig in ("void(f4[::1])", ["void(f4[::1])"]))
+    assert single.specialized and not listed.specialized
+    assert listed.get_max_threads_per_block() == {SIGNATURE: single.get_max_threads_per_block()}
+
+
 def test_signatures_compile_at_once():
     assert cuda.jit("void(float32[::1])")(halve).signatures == [SIGNATURE]
     with pytest.raises(TypingError):
@@ -88,7 +94,7 @@ def test_inspection():
     assert "nvvm.annotations" in kernel.inspect_llvm()[SIGNATURE]
     kernel.inspect_types(text := io.StringIO())
     assert "*= 0.5" in text.getvalue()
-    assert kernel.get_shared_mem_per_block() == {SIGNATURE: 0}
+    assert kernel.get_shared_mem_per_block() == 0
     assert kernel.overloads[SIGNATURE].max_cooperative_grid_blocks((8, 4)) > 0
 
 

@@ -18,7 +18,7 @@ class Options(NamedTuple):
     opt: bool = True
     lineinfo: bool = False
     #: "never" keeps a device function out of line, and "always" copies it into each caller.
-    inline: Literal["auto", "always", "never"] = "auto"
+    inline: Literal["auto", "always", "force", "never"] = "auto"
     max_registers: int | None = None
     #: Threads per block, then optionally blocks per multiprocessor and blocks per cluster.
     launch_bounds: tuple[int, ...] = ()

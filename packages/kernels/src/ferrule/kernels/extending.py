@@ -135,12 +135,15 @@ def _registrar(
         raise ValueError(f"target must be one of {_TARGETS} or 'cpu', not {target!r}")
     given = jit_options or {}
     options: dict[str, Any] = {"fastmath": bool(given["fastmath"])} if "fastmath" in given else {}
-    if inline in ("always", True) or given.get("forceinline"):
+    if inline in ("always", True):
         options["inline"] = "always"
+    elif given.get("forceinline"):
+        options["inline"] = "force"
 
     def register(function: _F) -> _F:
         if target != "cpu":
-            overloads.add(key, python_function(function), owner, options, bool(prefer_literal))
+            parts = python_function(function), owner, options, bool(prefer_literal)
+            overloads.add(key, *parts, generic=target == "generic")
         return function
 
     return register

@@ -50,7 +50,7 @@ def jit(
         device: marks a function that kernels call, which may return a value.
         inline: "always" or True copies a device function into its callers, and "never" keeps it
             out of line.
-        forceinline: the same as `inline="always"`.
+        forceinline: like `inline="always"`, but the copies have their shared arrays in common.
         link: paths or `LinkableCode` that define the functions of `declare_device`.
         debug: checks asserts, indices and divisors, and raises at the launch itself.
         opt: False turns NVVM's optimiser off.
@@ -92,6 +92,7 @@ def jit(
 
     def decorate(function: Callable[..., Any]) -> Dispatcher:
         dispatcher = Dispatcher(python_function(function), options, settings, declared, extensions)
+        dispatcher._specialized = bool(declared) and not (device or isinstance(func_or_sig, list))
         for signature in () if device else declared:
             dispatcher.compile(signature)
         return dispatcher

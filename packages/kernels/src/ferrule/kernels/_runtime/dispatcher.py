@@ -311,7 +311,7 @@ class Dispatcher(Jitted):
 
     @property
     def specialized(self) -> bool:
-        """Whether this came from `specialize`."""
+        """Whether this came from `specialize`, or from `jit` with a single signature."""
         return self._specialized
 
     @property

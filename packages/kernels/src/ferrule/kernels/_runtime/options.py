@@ -55,13 +55,13 @@ def make_options(
         raise ValueError(f"float_literals must be 'float64' or 'float32', not {float_literals!r}")
     if max_registers is not None and not 0 <= as_integer(max_registers, "max_registers") <= 255:
         raise ValueError(f"max_registers must be from 1 to 255, not {max_registers}")
-    always = forceinline or inline in (True, "always")
+    otherwise: Any = "force" if forceinline else "never" if inline == "never" else "auto"
     return Options(
         fastmath=bool(fastmath),
         debug=bool(debug),
         opt=bool(opt),
         lineinfo=bool(lineinfo),
-        inline="always" if always else "never" if inline == "never" else "auto",
+        inline="always" if inline in (True, "always") else otherwise,
         max_registers=int(max_registers) if max_registers else None,
         launch_bounds=_launch_bounds(launch_bounds),
         float_literals=float_literals,

@@ -108,6 +108,9 @@ def scalars(wanted: Type, value: Any, label: str = "") -> tuple[Any, ...]:
     if isinstance(value, enum.Enum):
         inner = wanted.dtype if isinstance(wanted, types.EnumMember) else wanted
         return scalars(inner, value.value, label)
+    if isinstance(wanted, types.Tuple):  # An enum member's value.
+        pairs = zip(wanted.types, value, strict=True)
+        return tuple(each for member, item in pairs for each in scalars(member, item, label))
     if isinstance(wanted, types.Complex):
         part, number = wanted.underlying_float, complex(value)
         return _float(part, number.real), _float(part, number.imag)
