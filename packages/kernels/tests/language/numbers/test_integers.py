@@ -108,3 +108,31 @@ def test_abs_of_the_least_integer_stays_negative(dtype):
     # The emulator cannot show that ptxas drops the sign of this instruction's result.
     signature = tuple(map(cuda.typeof, (out, x, 7)))
     assert "abs.s" not in cuda.compile_ptx(kernel, signature)[0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "statement"),
+    [
+        *((dtype, "v = -v if v < 0 else v") for dtype in ("int16", "int32", "int64")),
+        *((dtype, "if v < 0: v = -v") for dtype in ("int16", "int32", "int64")),
+        ("int32", "v = x[i] if x[i] > 0 else -x[i]"),
+        ("int32", "v = cuda.selp(v < 0, -v, v)"),
+        ("int32", "v = np.int32(abs(np.int64(v)))"),
+        ("int32", "if v < 0: v = np.int32(v * -1)"),
+        ("int64", "if v < 0: v *= -1"),
+        ("int64", "if v < 0: v = ~v + 1"),
+        ("int64", "if v < 0: v -= 2 * v"),
+        ("int64", "w = x[2]; v = w - v if v - w < 0 else v - w"),
+        ("int64", "s = v >> 63; v = (v ^ s) - s"),
+        ("int64", "v = (v + (v >> 63)) ^ (v >> 63)"),
+    ],
+)
+def test_abs_that_is_written_out_wraps_too(dtype, statement):
+    source = f"def kernel(out, x):\n i = cuda.grid(1)\n v = x[i]\n {statement}\n out[i] = v % 7"
+    exec(source, scope := {"cuda": cuda, "np": np})
+    least, out = int(np.iinfo(dtype).min), np.zeros(4, np.int64)
+    x = np.array([least, -5, 0, 3], dtype)
+    cuda.jit(scope["kernel"])[1, 4](out, x)
+    assert out.tolist() == [least % 7, 5, 0, 3]
+    signature = tuple(map(cuda.typeof, (out, x)))
+    assert "abs.s" not in cuda.compile_ptx(scope["kernel"], signature, cc=(9, 0))[0]

@@ -14,6 +14,7 @@ from ferrule.kernels._passes.conditions import join_conditions
 from ferrule.kernels._passes.effects import written_parameters
 from ferrule.kernels._passes.narrowing import narrow
 from ferrule.kernels._passes.ranges import Ranges
+from ferrule.kernels._passes.signs import keep_signs
 
 __all__ = ["heap", "run", "written_parameters"]
 
@@ -29,7 +30,9 @@ def run(module: ir.Module, hints: Hints) -> set[str]:
         if function not in hints.foreign:
             cleanup.order_blocks(function)
             cleanup.remove_trivial_phis(function)
-            narrow(function, Ranges(function, hints))
+            ranges = Ranges(function, hints)
+            keep_signs(ranges)
+            narrow(function, ranges)
             cleanup.order_blocks(function)
             cleanup.remove_dead_code(function)
         join_conditions(function)

@@ -22,7 +22,6 @@ _FOLDABLE = {*BINARY, *COPIES, "icmp", "select", "phi", "sext", "zext", "trunc"}
 _OVERFLOWING = ("add", "sub", "mul", "shl")
 #: The low bits of these depend only on the low bits of their operands.
 _MODULAR = ("add", "sub", "mul", "and", "or", "xor")
-_REGISTERS = {16: "h", 32: "r", 64: "l"}
 _UNSIGNED = {"sdiv": "udiv", "srem": "urem"}
 
 
@@ -135,32 +134,12 @@ class _Narrowing:
                 each.operands = [self.low(operand) for operand in operands]
         elif op == "trunc" and each.type is I32 and _is_wide(operands[0]):
             self.replacements[id(each)] = self.low(operands[0])
-        elif op == "select" and self.is_wrapping_abs(each):
-            self.hide_negation(each)
         elif op == "select" and _is_wide(each) and fits(bounds, 32):
             arms = [self.low(arm) for arm in operands[1:]]
             self.narrowed(each, self.add(each, ir.SelectInstr, operands[0], *arms))
         elif op == "phi" and _is_wide(each) and fits(bounds, 32):
             self.phis.append((each, new := self.add(each, ir.PhiInstr, I32, "")))
             self.narrowed(each, new)
-
-    def is_wrapping_abs(self, select: ir.Instruction) -> bool:
-        _, negated, value = select.operands
-        return (
-            select.type.width in _REGISTERS
-            and getattr(negated, "opname", None) == "sub"
-            and id(negated) not in self.ranges.exact
-            and negated.operands[1] is value
-            and getattr(negated.operands[0], "constant", None) == 0
-        )
-
-    def hide_negation(self, select: ir.Instruction) -> None:
-        """NVVM would make it `abs`, which ptxas takes to be positive even for the least integer."""
-        condition, negated, value = select.operands
-        kind, width = ir.FunctionType(value.type, [value.type]), value.type.width
-        negate = ir.InlineAsm(kind, f"neg.s{width} $0, $1;", "={0},{0}".format(_REGISTERS[width]))
-        hidden = self.add(negated, ir.CallInstr, negate, [value], attrs=["readnone"])
-        select.operands = [condition, hidden, value]
 
     def copy(self, each: ir.Instruction, bounds: Interval) -> None:
         value = each.operands[0]
