@@ -204,3 +204,23 @@ def test_a_bare_number_is_no_stream(x):
     for attempt in (lambda: cuda.device_array(1, stream=5), lambda: x.copy_to_host(stream=5)):
         with pytest.raises(TypeError, match="external_stream"):
             attempt()
+
+
+def test_a_pinned_array_is_converted_once_its_values_have_arrived(streams, x):
+    stream, host, wide = streams[0], cuda.pinned_array(1, np.int32), cuda.device_array(3)
+
+    @cuda.guvectorize(["void(float64[:], float64[:])"], "(n)->()")
+    def first(row, out):
+        out[0] = row[0]
+
+    def arrives(value):
+        later(x, value, stream)
+        x.copy_to_host(host, stream)
+
+    host[:] = 0
+    arrives(1)
+    wide.setitem(..., host, stream)
+    stream.synchronize()
+    assert wide.copy_to_host().tolist() == [1, 1, 1]
+    arrives(2)
+    assert first(host, stream=stream) == 2

@@ -11,7 +11,7 @@ from ferrule.driver import Stream, StreamLike
 from ferrule.kernels._arrays.dtypes import DType, is_bfloat16
 from ferrule.kernels._arrays.geometry import Shape, broadcast_strides, dense_strides
 from ferrule.kernels._arrays.region import Region, copy_region, packed_strides
-from ferrule.kernels._arrays.transfer import HostArray, download, host_empty, upload
+from ferrule.kernels._arrays.transfer import HostArray, await_writes, download, host_empty, upload
 from ferrule.kernels._interop.ordering import order_after
 
 if TYPE_CHECKING:
@@ -19,12 +19,15 @@ if TYPE_CHECKING:
 
 
 def as_host_array(value: Any, dtype: DType | None = None) -> HostArray:
-    """Returns `value` as a plain NumPy array, and refuses to drop a mask."""
+    """Returns `value` as a plain NumPy array, and refuses to drop a mask.
+
+    An array keeps its own dtype, since its values may not have arrived yet.
+    """
     if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise TypeError("a device array has no mask; pass array.filled(value), or array.data")
     if type(value) is int and dtype is not None and dtype.kind in "iu":
         return np.asarray(value).astype(dtype)  # It wraps, as in a kernel: -1 sets every bit.
-    return np.asarray(value, dtype)
+    return np.asarray(value, None if isinstance(value, np.ndarray) else dtype)
 
 
 def check_alike(device: Array, other: Array | HostArray) -> None:
@@ -102,9 +105,12 @@ def write(dst: Array, src: Array | HostArray, stream: StreamLike, wait: bool, ex
         )
     region = _region(dst, shape, dst.strides)
     if type(src) is np.ndarray:
+        target, others = _begin(stream, dst)
+        if src.dtype != dst.dtype:
+            await_writes(src, target)
+            src = np.asarray(src, dst.dtype)
         if src.shape != shape:
             src = src.reshape(shape) if exact else np.broadcast_to(_trim(src, len(shape)), shape)
-        target, others = _begin(stream, dst)
         upload(region, src, target, wait)
     else:
         source: Any = src

@@ -78,6 +78,12 @@ def download(host: HostArray, src: Region, stream: Stream, wait: bool) -> None:
     host[...] = staged
 
 
+def await_writes(host: HostArray, stream: Stream) -> None:
+    """Comes before NumPy reads an array, which work in the stream may still be writing."""
+    if host.size and _is_pinned(host, stream):
+        stream.synchronize()
+
+
 def _upload_packed(dst: Region, host: HostArray, stream: Stream, wait: bool) -> None:
     between = dst.scratch(host.strides, dst.itemsize, stream)
     _copy_rows(between, host, True, stream, False)

@@ -17,6 +17,7 @@ from ferrule.kernels._arrays.base import DeviceNDArrayBase, as_source
 from ferrule.kernels._arrays.create import device_array, to_device
 from ferrule.kernels._arrays.dtypes import DType
 from ferrule.kernels._arrays.geometry import span, without_repeats
+from ferrule.kernels._arrays.transfer import await_writes
 from ferrule.kernels._library import choice, shapes
 from ferrule.kernels._library.loop import Loop
 from ferrule.kernels._library.plan import Plan, make_plan, needs_c_order
@@ -227,7 +228,10 @@ class Caller:
                 x = self._caster(loop, number)(x)
             if not isinstance(param, Array):
                 return x
-        host = choice.convert_host(np.asarray(x), dtype, shapes.label(number, self.nin))
+        host = np.asarray(x)
+        if host.dtype != dtype or (needs_c_order(param) and not host.flags.c_contiguous):
+            await_writes(host, driver.as_stream(stream))
+        host = choice.convert_host(host, dtype, shapes.label(number, self.nin))
         if needs_c_order(param):
             host = np.asarray(host, order="C")
         return to_device(host, stream, copy=number < self.nin or not self._returns)
