@@ -32,8 +32,10 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
 
     #: The resolver of the Python function that is being written.
     resolver: Resolver
-    #: Names the operation that is being written. Only a copied function has one for each call.
+    #: Names the operation that is being written, in the instance of its function.
     site: Hashable = None
+    #: For each parameter of the device function that is being called, its literal argument if any.
+    literals: tuple[Hashable, ...] = ()
     #: The address of the error record.
     record: ir.Value
 

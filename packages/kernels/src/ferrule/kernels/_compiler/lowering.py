@@ -9,14 +9,18 @@ from llvmlite import ir
 
 from ferrule import types
 from ferrule.kernels._abi import scalars
+from ferrule.kernels._compiler.arguments import Source
 from ferrule.kernels._compiler.callables import Undefined
+from ferrule.kernels._compiler.constants import constant_integer
 from ferrule.kernels._compiler.emitter import Emitter
 from ferrule.kernels._compiler.inference import TypedFunction, unassigned_message
 from ferrule.kernels._compiler.program import Program
+from ferrule.kernels._compiler.pruning import is_written
 from ferrule.kernels._compiler.registry import Typed, Value
 from ferrule.kernels._compiler.resolution import LeftOut
 from ferrule.kernels._compiler.values import BYTES, I1, build, flatten, register_type, zero
 from ferrule.kernels._frontend import ir as source
+from ferrule.kernels._job import Jitted
 from ferrule.kernels._passes.effects import points_to_local
 from ferrule.kernels._rules.exceptions import emit_raise
 from ferrule.kernels.errors import CompileError, TypingError
@@ -28,33 +32,39 @@ _INLINE_LIMITS = {"never": -1, "auto": 400, "always": 5000, "force": 5000}
 #: NVVM may inline an outlined function of up to this many instructions, its callees' included.
 _NVVM_LIMIT = 3000
 
+_Instance = tuple[Hashable, ...]
+
 
 def call_function(e: Emitter, typed: TypedFunction, args: Sequence[Value], result: Type) -> Value:
     """Emits a call, and converts what it returns to `result`."""
     size = e.program.memo.get(("size", typed), 0)
+    # Numba makes an instance, with shared arrays of its own, for each call of a copied function and
+    # for each list of literal arguments of another.
+    instance = (e.site,) if typed.copied else e.literals
     if typed.recursive or size > _INLINE_LIMITS[typed.options.inline]:
-        value = _call_outlined(e, typed, args)
+        value = _call_outlined(e, typed, args, instance)
     else:
-        value = emit_body(e, typed, args)
+        value = emit_body(e, typed, args, instance)
     return e.convert(value, typed.result, result) if typed.result else zero(result)
 
 
-def emit_body(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> Value:
+def emit_body(
+    e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: _Instance = ()
+) -> Value:
     """Emits a function's code at the current place, and returns its result."""
     outer, where, start = getattr(e, "resolver", typed.resolver), e.where, e.emitted
     site, shared = e.site, e.program.shared_arrays
     slots = len(e.prologue.block.instructions)
     e.resolver = typed.resolver
     e.program.links += typed.options.link
-    result = _Body(e, typed, args, site if typed.copied else None).emit()
+    result = _Body(e, typed, args, instance).emit()
     e.resolver, e.site = outer, site
     e.locate(where)
     e.program.memo["size", typed] = e.emitted - start
     if len(e.prologue.block.instructions) > slots and _holds_address(typed.result or types.none):
         # It may return a local array, which outlives the call only in inlined code.
         e.program.memo["size", typed] //= 100
-    if typed.copied and e.program.shared_arrays > shared:
-        e.program.memo["size", typed] = 0  # Each call needs shared arrays of its own.
+    e.program.memo["has shared arrays", typed] = e.program.shared_arrays > shared
     return result
 
 
@@ -64,9 +74,9 @@ def _holds_address(type_: Type) -> bool:
 
 class _Body:
     def __init__(
-        self, e: Emitter, typed: TypedFunction, args: Sequence[Value], caller: Hashable
+        self, e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: _Instance
     ) -> None:
-        self.e, self.typed, self.args, self.caller = e, typed, args, caller
+        self.e, self.typed, self.args, self.instance = e, typed, args, instance
         self.values: dict[source.Value, Value] = {}
         self.starts: dict[source.Block, ir.Block] = {typed.blocks[0]: e.block}
         self.returns: list[tuple[ir.Block, Value]] = []
@@ -87,7 +97,7 @@ class _Body:
                     e.fail(UnboundLocalError, unassigned_message(name))
                     break
                 # The rounds of an unrolled loop share it.
-                e.site = self.caller, self.typed, id(value.where)
+                e.site = self.instance, self.typed, id(value.where)
                 try:
                     self.values[value] = self.operation(value, block)
                 except CompileError as error:
@@ -141,7 +151,30 @@ class _Body:
             args[1:] = map(Typed, args[1].type.types, args[1].value)
         if receiver := getattr(args[0].type, "receiver", None):
             args[0] = Typed(receiver, args[0].value[0])
+        jitted = (
+            isinstance(target := getattr(callee, "value", None), Jitted) and not target._declared
+        )
+        self.e.literals = self.literals(value, resolved.sources) if jitted else ()
         return self.e.invoke(resolved, args).value
+
+    def literals(self, call: source.Value, sources: Sequence[Source]) -> _Instance:
+        def literal(arg: source.Value) -> Hashable:
+            type_ = self.typed.types[arg]
+            if arg.kind == "param" and self.instance and not self.typed.copied:
+                return self.instance[int(arg.data)]
+            items = type_.types if isinstance(type_, types.Tuple) else (type_,)
+            whole = all(constant_integer(each) is not None for each in items)
+            return type_ if whole and is_written(self.typed, arg) else None
+
+        if call.data.spread:
+            return ()
+        found = tuple(
+            literal(call.args[each]) if isinstance(each, int)
+            else None if isinstance(each, tuple)
+            else "left out"
+            for each in sources
+        )  # fmt: skip
+        return found if any(found) else ()
 
     def leave(self, block: source.Block, last: source.Value) -> None:
         e, targets = self.e, self.typed.edges[block]
@@ -198,8 +231,14 @@ def _add_incoming(phis: Value, value: Value, block: ir.Block) -> None:
         phi.add_incoming(scalar, block)
 
 
-def _call_outlined(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> Value:
-    callee = e.program.memo.get(("outlined", typed)) or _outline(e.program, typed)
+def _call_outlined(
+    e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: _Instance
+) -> Value:
+    memo = e.program.memo
+    shares = memo.get(("has shared arrays", typed), False) and not typed.recursive
+    callee = memo.get(("outlined", typed, instance) if shares else ("outlined", typed))
+    callee = callee or _outline(e.program, typed, instance)
+    e.program.shared_arrays += shares
     returned = e.call(callee.function, [e.record, *flatten(tuple(args))])
     if not typed.recursive and "noinline" not in callee.function.attributes:
         e.called += callee.emitted + callee.called
@@ -212,7 +251,7 @@ def _call_outlined(e: Emitter, typed: TypedFunction, args: Sequence[Value]) -> V
     return build(typed.result or types.none, lambda _: e.extract_value(returned, next(positions)))
 
 
-def _outline(program: Program, typed: TypedFunction) -> Emitter:
+def _outline(program: Program, typed: TypedFunction, instance: _Instance) -> Emitter:
     """It takes the error record first, and returns whether it raised beside its result."""
     params, result = types.Tuple(typed.args), typed.result or types.none
     returned = ir.LiteralStructType([I1, *map(register_type, scalars(result))])
@@ -221,9 +260,10 @@ def _outline(program: Program, typed: TypedFunction) -> Emitter:
     function.linkage = "internal"
     function.attributes.add("convergent")
     e = program.memo["outlined", typed] = Emitter(program, function, typed.blocks[0].body[0].where)
+    program.memo["outlined", typed, instance] = e
     given = iter(function.args)
     e.record = next(given)
-    value = emit_body(e, typed, build(params, lambda _: next(given)))
+    value = emit_body(e, typed, build(params, lambda _: next(given)), instance)
     if any(map(points_to_local, flatten(value))):
         raise TypingError(
             f"{typed.code.co_name}() returns a local array, which ends with the call because the "

@@ -29,8 +29,8 @@ def decides(typed: TypedFunction, condition: Value) -> bool:
     while _is_op(value, operator.truth):
         value = _origin(typed, value.args[0])
     if _is_op(value, *_OPERATORS):
-        return all(_is_written(typed, each) or _is_none(typed, each) for each in value.args)
-    return _is_op(value, Op.HAS_NEXT) or _is_written(typed, value)
+        return all(is_written(typed, each) or _is_none(typed, each) for each in value.args)
+    return _is_op(value, Op.HAS_NEXT) or is_written(typed, value)
 
 
 @lru_cache(maxsize=512)
@@ -67,7 +67,8 @@ def _is_none(typed: TypedFunction, value: Value) -> bool:
     return _origin(typed, value).kind == "param" and typed.types[value] is types.none
 
 
-def _is_written(typed: TypedFunction, value: Value) -> bool:
+def is_written(typed: TypedFunction, value: Value) -> bool:
+    """Tells whether Numba knows this value before it gives types."""
     value = _origin(typed, value)
     if not is_constant(typed.types[value]):
         return False

@@ -79,7 +79,7 @@ def shared_array(shape: Type, dtype: Type, alignment: Any = None) -> Impl:
 
 
 def _static_shared(e: Emitter, request: _Request) -> Value:
-    """Each `shared.array` in the source is one array, unless its function is copied."""
+    """Each `shared.array` in the source is one array for each instance of its function."""
     program, key = e.program, ("shared", e.site)
     program.shared_arrays += 1
     if key not in program.memo:
