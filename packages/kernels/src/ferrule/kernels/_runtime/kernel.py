@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import FunctionType
@@ -33,6 +34,11 @@ class Variant(NamedTuple):
 
 
 USUAL = Variant(True, True)
+_CHANGED = (
+    "something that {name} refers to has changed since it was compiled. This launch needs code for "
+    "other sizes, which has the new values, while launches like the earlier ones keep the old. "
+    "Call {name}.recompile() after such a change"
+)
 
 
 class Settings(NamedTuple):
@@ -139,7 +145,15 @@ class Kernel:
         if key not in self._binaries:
             from ferrule.kernels._cache.entries import load_or_build
 
-            self._binaries[key], self._from_cache = load_or_build(job, self._settings, context)
+            made = load_or_build(job, self._settings, context)
+            # `freeze` cannot hold callees, modules and arrays still, so a change is looked for.
+            if earlier := next((each for each in self._binaries if each[1:] == key[1:]), None):
+                again = self._job(earlier[0], context.device)
+                image = load_or_build(again, self._settings, context)[0].image
+                if image != self._binaries[earlier].image:
+                    name = self.py_func.__name__
+                    warnings.warn(_CHANGED.format(name=name), RuntimeWarning, stacklevel=1)
+            self._binaries[key], self._from_cache = made
         return self._binaries[key]
 
     def _current(self) -> Loaded:
