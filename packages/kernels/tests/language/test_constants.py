@@ -60,3 +60,26 @@ def test_isscalar():
     out = np.ones(3)
     kernel[1, 1](out)
     assert out.tolist() == [0, 1, 0]
+
+
+def test_a_float_bounds_a_slice():
+    @cuda.jit
+    def kernel(a, n):
+        a[1.9 : n / 2] = 1
+
+    a = np.zeros(5)
+    kernel[1, 1](a, 7)
+    assert a.tolist() == [0, 1, 1, 0, 0]
+
+
+def test_a_bare_raise():
+    @cuda.jit
+    def kernel(a):
+        if a[0]:
+            raise
+        a[0] = 1
+
+    a = np.zeros(1)
+    kernel[1, 1](a)
+    with pytest.raises(RuntimeError, match="No active exception"):
+        kernel[1, 1](a)

@@ -61,7 +61,7 @@ UNSUPPORTED = {
     "match n:\n    case int(): pass": "only literal patterns",
     "match n:\n    case (1, 2): pass": "only literal patterns",
     "del a[0]": "del is supported only",
-    "raise": "raise takes one",
+    "raise ValueError from None": "raise takes one",
     "raise ValueError(f'{n:3}')": "format specifications",
     "raise ValueError(f'{n!r}')": "format specifications",
     "def f(k): return f(k - n)\nf(1)": "cannot call itself",

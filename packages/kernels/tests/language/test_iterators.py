@@ -1,4 +1,4 @@
-"""Iterators that `next` or several loops go on with."""
+"""Iterators that change their type, and those that `next` or several loops go on with."""
 
 import numpy as np
 import pytest
@@ -94,3 +94,45 @@ def test_they_compile_for_a_gpu(function):
     code, result = cuda.compile(function, signature, device=True, abi="numba", cc=(8, 0))
     assert function.__name__ in code
     assert result in (cuda.int64, cuda.types.UniTuple(cuda.int64, 2))
+
+
+def doubling_stride(x, y):
+    stride, total = 1, 0
+    while stride < 9:
+        for i in range(0, 16, stride):
+            if i == x:
+                continue
+            total += i * y
+        stride *= 2
+    return total
+
+
+def widening_bound(x, y):
+    n, total = np.int32(2), 0
+    for _ in range(x):
+        for i, j in zip(range(n), range(y, 9)):  # noqa: B905
+            total += i * j
+        n = n + 1
+    return total
+
+
+def turning_array(x, y, a):
+    total = 0
+    for _ in range(x):
+        for i, item in enumerate(a):
+            total += i * item
+        a = a[::-1]
+    return total
+
+
+def growing_items(x, y):
+    pair, total = (1, 2), 0
+    for _ in range(x):
+        for item in pair:
+            total += item
+        pair = (total / 2, y / 4)
+    return total
+
+
+def test_an_outer_loop_may_change_the_type_of_what_an_inner_one_runs_over(agrees):
+    agrees(doubling_stride, widening_bound, turning_array, growing_items)

@@ -248,9 +248,12 @@ class TypedFunction:
         return [] if condition is None else block.targets
 
     def _phi(self, phi: Value, block: Block) -> Type | None:
-        found = self.types.get(phi)
+        # A loop's iterator has the type that it starts with, whatever an earlier round thought.
+        steps = [arg for arg in phi.args if arg.data is Op.ADVANCE]
+        found = None if steps else self.types.get(phi)
         for source, arg in zip(block.sources, phi.args, strict=True):
-            other = self.types.get(arg) if block in self.edges.get(source, ()) else None
+            arrives = block in self.edges.get(source, ()) and arg not in steps
+            other = self.types.get(arg) if arrives else None
             if found is None or isinstance(found, Undefined):
                 found = other or found
             elif other is not None and not isinstance(other, Undefined):

@@ -17,6 +17,8 @@ from ferrule.kernels.errors import Location
 _VERSION = sys.version_info[:2]
 _VARARGS, _VARKEYWORDS = 0x04, 0x08
 
+_NOTHING_TO_RERAISE = RuntimeError("No active exception to reraise")
+
 _IGNORED = {
     "NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "MAKE_CELL", "NOT_TAKEN",
     "DELETE_FAST", "DELETE_DEREF",
@@ -105,9 +107,9 @@ class _Translator(Builder):
         if name in ("RETURN_VALUE", "RETURN_CONST"):
             self.finish(stack.pop() if name == "RETURN_VALUE" else self.const(each.argval))
         elif name == "RAISE_VARARGS":
-            if each.arg != 1:
+            if each.arg == 2:
                 self.refuse("raise takes one exception, with no 'from'")
-            self.add("raise", [stack.pop()])
+            self.add("raise", [stack.pop() if each.arg else self.const(_NOTHING_TO_RERAISE)])
         elif name == "FOR_ITER":
             iterator = stack.pop()
             more, done = self.branch(self.op(Op.HAS_NEXT, iterator))

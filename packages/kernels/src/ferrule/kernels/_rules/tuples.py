@@ -113,6 +113,8 @@ def to_tuple(items: Any = ()) -> Impl | None:
 def build_slice(*given: Type) -> Impl | None:
     if not 1 <= len(given) <= 3:
         return None
+    # Numba cuts a float to an integer here, so `a[: n / 2]` works.
+    given = tuple(int64 if isinstance(widen(part), types.Float) else part for part in given)
     if not all(part is types.none or is_integral(widen(part)) for part in given):
         return None
     if len(given) == 3 and constant_integer(given[2]) == 0:
