@@ -83,3 +83,21 @@ def test_a_bare_raise():
     kernel[1, 1](a)
     with pytest.raises(RuntimeError, match="No active exception"):
         kernel[1, 1](a)
+
+
+def either_slice(x, y, a):
+    part = slice(x, y)
+    if x == 0:
+        part = slice(y, None)
+    elif x == 1:
+        part = slice(None, None, y or 1)
+    elif x == 2:
+        part = slice(None, y, -2)
+    digits = 0
+    for item in a[part]:
+        digits = digits * 10 + item
+    return digits
+
+
+def test_a_variable_holds_slices_that_leave_out_different_parts(agrees):
+    agrees(either_slice)

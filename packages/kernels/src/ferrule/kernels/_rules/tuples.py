@@ -66,19 +66,29 @@ class Slice(Type):
     def unit_step(self) -> bool:
         return self.members[2] is types.none or constant_integer(self.members[2]) == 1
 
-    def meet(self, other: Slice) -> Slice | None:
-        """Returns the type of a variable that holds either, if they leave out the same parts."""
-        pairs = list(zip(self.members, other.members, strict=True))
-        if any((a is types.none) != (b is types.none) for a, b in pairs):
-            return None
+    def meet(self, other: Slice) -> Slice:
+        """Returns the type of a variable that holds either."""
+        pairs = zip(self.members, other.members, strict=True)
         return Slice(*(a if a is b else int64 for a, b in pairs))
 
 
 @conversion
 def loosen(e: Emitter, value: Value, source: Type, target: Type) -> Value:
-    if isinstance(source, Slice) and isinstance(target, Slice):
-        return tuple(map(e.convert, value, source.members, target.members))
-    return None
+    if not (isinstance(source, Slice) and isinstance(target, Slice)):
+        return None
+    step = I64(1) if source.unit_step else e.convert(value[2], source.members[2], int64)
+
+    def part(at: int) -> Value:
+        given, wanted = source.members[at], target.members[at]
+        if given is not types.none or wanted is types.none:
+            return e.convert(value[at], given, wanted)
+        if at == 2:
+            return step
+        # A bound that was left out lies past the end of any axis, where it is clipped.
+        at_the_top = e.icmp_signed(">" if at else "<", step, I64(0))
+        return e.select(at_the_top, I64(2**63 - 1), I64(-(2**63)))
+
+    return tuple(map(part, range(3)))
 
 
 def _collect(e: Emitter, *values: Value) -> Value:
