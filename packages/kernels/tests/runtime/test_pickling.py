@@ -64,10 +64,10 @@ def test_a_worker_compiles_a_kernel_once():
 
 
 def test_other_versions_get_a_clear_error():
-    rebuild, (version, name, home, _, payload) = make().__reduce__()
+    rebuild, (version, name, home, _, payload, _) = make().__reduce__()
     with pytest.raises(
         pickle.UnpicklingError, match=r"fill was pickled as bytecode of Python 3\.2"
     ):
         rebuild(version, name, home, (b"old", "3.2"), payload)
-    with pytest.raises(pickle.UnpicklingError, match="format 99"):
+    with pytest.raises(pickle.UnpicklingError, match=r"format 99.*upgrade"):
         rebuild(99)

@@ -81,6 +81,11 @@ class Caller:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._function.__qualname__}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ferrule.kernels._runtime.pickling import reduce
+
+        return reduce(self)
+
     @property
     def types(self) -> list[str]:
         """The signatures as NumPy lists them, such as "ff->f"."""
@@ -199,12 +204,14 @@ class Caller:
             if core or number >= self.nin or number in self._writable:
                 args[number] = Array(args[number], len(core) or 1, "A")
         with self._lock:
-            if (loop := self._lazy.get(key := (result, *args))) is None:
-                signature = Signature(result, tuple(args))
-                loop = Loop(self._function, signature, self._returns, self._jit_options)
-                self._lazy[key] = loop
-                self._loops.append(loop)
-            return loop
+            found = self._lazy.get((result, *args))
+            return found or self._add_loop(self._function, Signature(result, tuple(args)))
+
+    def _add_loop(self, function: FunctionType, signature: Signature) -> Loop:
+        loop = Loop(function, signature, self._returns, self._jit_options)
+        self._lazy[signature.return_type, *signature.args] = loop
+        self._loops.append(loop)
+        return loop
 
     def _check_outputs(self, loop: Loop, operands: Sequence[Any]) -> None:
         for number, x in enumerate(operands[self.nin :], self.nin):

@@ -40,9 +40,9 @@ class Reduce:
         self._functor = functor
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A dispatcher pickles by value, which a lambda does not.
-        plain = hasattr(self._functor, "__code__")
-        return Reduce, (cuda.jit(self._functor, device=True) if plain else self._functor,)
+        from ferrule.kernels._runtime.pickling import reduce
+
+        return reduce(self)
 
     def __call__(
         self,

@@ -74,10 +74,6 @@ class UFunc(Caller, Jitted):
             raise TypeError("Reduction on an empty array needs vectorize(..., identity=value)")
         return np.array(self.identity, array.dtype)[()]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        options = {**self._jit_options, "identity": self.identity}
-        return _rebuild, (cuda.jit(self._function), (self._signatures,), options)
-
 
 class GUFunc(Caller):
     """What `guvectorize` makes of a function.
@@ -112,13 +108,9 @@ class GUFunc(Caller):
         super().__init__(function, signatures, cores, len(inputs), options, writable)
         self.signature = layout
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        options = {**self._jit_options, "writable_args": tuple(self._writable)}
-        return _rebuild, (cuda.jit(self._function), (self._signatures, self.signature), options)
-
 
 def _rebuild(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Unpickles. The function travels as a kernel does, whose pickle has a version."""
+    """Pickles of format 1 call this."""
     decorator: Any = vectorize if len(args) == 1 else guvectorize
     return decorator(*args, **options)(function.py_func)
 

@@ -1,66 +1,71 @@
-"""Pickles a kernel by value, with the functions and the values that it refers to.
+"""The pickles of kernels, ufuncs and reductions. `_pickler.py` writes them.
 
-What is installed (the standard library, site-packages and Ferrule) goes by name. A program's own
-code goes as bytecode, so the other process needs neither its files nor its `__main__`.
+Stored pickles call the functions of this module by name. So none may be renamed or dropped, and a
+new parameter needs a default. `tests/runtime/pickles` has samples of each format.
 """
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import enum
 import functools
 import importlib
 import io
-import marshal
+import os
 import pickle
-import pkgutil
 import sys
+import weakref
 from importlib.util import MAGIC_NUMBER
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ferrule.kernels._extending import overloads
 from ferrule.kernels._job import Options
-from ferrule.kernels._language.base import is_cffi
 from ferrule.kernels._runtime import functions
 from ferrule.kernels._runtime.dispatcher import Dispatcher
-from ferrule.kernels._runtime.kernel import Settings
+from ferrule.kernels._runtime.kernel import Kernel, Settings
 from ferrule.types import Signature
 
-# Pickles hold the names of this module and of `rebuild`. The rest may change with the format.
-_FORMAT = 1
-_KEPT_METHODS = ("__init__", "__str__")
+_FORMAT = 2
+
+# A token finds a class again that has no name to go by, in this process and in later pickles.
+_tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
+_classes: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
+_unfilled: weakref.WeakSet[type] = weakref.WeakSet()
 
 
-def reduce(dispatcher: Dispatcher) -> tuple[Any, ...]:
-    """Implements `Dispatcher.__reduce__`."""
-    function, file = dispatcher.py_func, io.BytesIO()
-    _Pickler(file, protocol=5).dump((dispatcher, _overloads_of_libraries()))
-    name = function.__module__, function.__qualname__
-    home = name if functions.is_importable(dispatcher) and name[0] != "__main__" else None
-    python = MAGIC_NUMBER, f"{sys.version_info.major}.{sys.version_info.minor}"
-    return rebuild, (_FORMAT, function.__qualname__, home, python, file.getvalue())
+def reduce(root: Any) -> tuple[Any, ...]:
+    """Implements `__reduce__` for a dispatcher, a ufunc or a reduction."""
+    from ferrule.kernels._pickler import write
+
+    written = write(root)
+    name = getattr(root, "__qualname__", type(root).__name__)
+    importable = functions.is_importable(root) and root.__module__ != "__main__"
+    home = (root.__module__, name) if importable else None
+    magic = MAGIC_NUMBER if written.has_bytecode else None
+    python = magic, f"{sys.version_info.major}.{sys.version_info.minor}"
+    return rebuild, (_FORMAT, name, home, python, written.payload, written.has_device_memory)
 
 
-@functools.lru_cache(maxsize=32)  # A worker gets the same kernel with each task.
 def rebuild(version: int, *parts: Any) -> Any:
     """Returns the kernel of a pickle."""
-    if version != _FORMAT:
+    if version not in range(1, _FORMAT + 1):
         raise pickle.UnpicklingError(
-            f"the kernel was pickled in format {version}, and this Ferrule reads format {_FORMAT}; "
-            "install the same version on both sides"
+            f"the kernel was pickled in format {version}, and this Ferrule reads up to format "
+            f"{_FORMAT}; upgrade it"
         )
-    name, home, (magic, python), payload = parts
-    if magic == MAGIC_NUMBER:
-        dispatcher, carried = pickle.loads(payload)
-        overloads.adopt(carried)
-        return dispatcher
+    name, home, (magic, python), payload, *has_device_memory = parts
+    if magic in (None, MAGIC_NUMBER):
+        # Launches change device arrays, which also belong to one context.
+        return (_load if any(has_device_memory) else _load_once)(version, payload)
     try:
         if home is not None:
             importlib.import_module(home[0])
     except ImportError:
         home = None
-    if home is not None and isinstance(found := functions.lookup(*home), Dispatcher):
+    found = home and functions.lookup(*home)
+    if getattr(type(found), "__module__", "").startswith("ferrule."):
         return found
     raise pickle.UnpicklingError(
         f"kernel {name} was pickled as bytecode of Python {python}, which Python "
@@ -69,60 +74,17 @@ def rebuild(version: int, *parts: Any) -> Any:
     )
 
 
-def _is_installed(name: object) -> bool:
-    if not isinstance(name, str) or name == "__main__":
-        return False
-    if name.partition(".")[0] in ("ferrule", "numba") or functions.is_standard(name):
-        return True
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return "site-packages" in file or "dist-packages" in file
+def _load(version: int, payload: bytes) -> Any:
+    reader = pickle.Unpickler(io.BytesIO(payload))
+    if version == 1:
+        dispatcher, carried = reader.load()
+        overloads.adopt(carried)
+        return dispatcher
+    overloads.adopt(reader.load())
+    return reader.load()
 
 
-def _goes_by_name(value: Any) -> bool:
-    return _is_installed(value.__module__) and functions.is_importable(value)
-
-
-def _overloads_of_libraries() -> list[overloads.Overload]:
-    """Returns what the program has added to what is installed. Other overloads go with theirs."""
-    return [
-        each
-        for each in overloads.every()
-        if not _is_installed(each.function.__module__)
-        and (not isinstance(each.key, FunctionType) or _goes_by_name(each.key))
-    ]
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Dispatcher):
-            return _reduce_dispatcher(value)
-        if is_cffi(value):
-            return pkgutil.resolve_name, ("ferrule.cuda:ffi",)
-        if isinstance(value, _Excerpt):
-            return _empty_module, (value.name,), value.attributes, None, None, _set_attributes
-        if isinstance(value, ModuleType):
-            return importlib.import_module, (value.__name__,)
-        if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, staticmethod | classmethod):
-            return type(value), (value.__func__,)
-        if isinstance(value, property):
-            return property, (value.fget, value.fset)
-        if not isinstance(value, FunctionType | type) or value is type(None):
-            return NotImplemented
-        if _goes_by_name(value):
-            return NotImplemented
-        return _reduce_class(value) if isinstance(value, type) else _reduce_function(value)
-
-
-def _reduce_dispatcher(value: Dispatcher) -> tuple[Any, ...]:
-    if str(value.__module__).startswith("ferrule.") and functions.is_importable(value):
-        return getattr, (sys.modules[value.__module__], value.py_func.__name__)
-    declared = value._declared
-    if not value._can_compile and not declared:
-        declared = tuple(Signature(None, args) for args in value.overloads)
-    settings = value._options._asdict(), value._settings._asdict()
-    return _dispatcher, (value.py_func, *settings, declared, value._extensions, value._specialized)
+_load_once = functools.lru_cache(maxsize=32)(_load)  # A worker gets the same kernel with each task.
 
 
 def _dispatcher(
@@ -138,38 +100,46 @@ def _dispatcher(
     return made
 
 
-class _Excerpt:
-    """Those attributes of one of the program's own modules that a function names."""
+def _fill_dispatcher(dispatcher: Dispatcher, state: tuple[Any, ...]) -> None:
+    """A signature that was compiled keeps the globals that it saw then."""
+    dispatcher._can_compile, compiled, added = state
+    for args, frozen in compiled:
+        kernel = Kernel(frozen, args, dispatcher._options, dispatcher._settings)
+        kernel.py_func = dispatcher.py_func
+        dispatcher.overloads[args] = kernel
+    _set_attributes(dispatcher, added)
 
-    def __init__(self, module: ModuleType, names: list[str], made: dict[int, _Excerpt]) -> None:
-        self.name, made[id(module)] = module.__name__, self
-        found = {name: getattr(module, name) for name in names if hasattr(module, name)}
-        self.attributes = _excerpts(found, names, made)
+
+def _ufunc(
+    function: FunctionType,
+    declared: FunctionType,
+    signatures: list[Signature],
+    layout: str | None,
+    options: dict[str, Any],
+    typed: list[tuple[Signature, FunctionType]],
+) -> Any:
+    """`declared` and those in `typed` are the function with the globals that its loops saw."""
+    from ferrule.kernels._library.ufuncs import guvectorize, vectorize
+
+    if layout is None:
+        made = vectorize(signatures, **options)(declared)
+        made.py_func = function
+    else:
+        made = guvectorize(signatures, layout, **options)(declared)
+    made._function = function
+    for signature, frozen in typed:
+        made._add_loop(frozen, signature)
+    return made
+
+
+def _overload(token: bytes, key: Any, *parts: Any) -> overloads.Overload:
+    made = overloads.Overload(overloads.Member(*key) if type(key) is tuple else key, *parts)
+    made.token = token
+    return made
 
 
 def _empty_module(name: str) -> ModuleType:
     return ModuleType(name)
-
-
-def _excerpts(
-    values: dict[str, Any], names: list[str], made: dict[int, _Excerpt]
-) -> dict[str, Any]:
-    def excerpt(value: Any) -> Any:
-        if not isinstance(value, ModuleType) or _is_installed(value.__name__):
-            return value
-        return made.get(id(value)) or _Excerpt(value, names, made)
-
-    return {name: excerpt(value) for name, value in values.items()}
-
-
-def _reduce_function(function: FunctionType) -> tuple[Any, ...]:
-    # The function is made empty and then filled, since what it refers to may refer to it.
-    names = functions.names(function.__code__)
-    scope = _excerpts(functions.named_globals(function), names, {})
-    cells = _excerpts(functions.captured(function), names, {})
-    state = scope, cells, function.__defaults__, function.__kwdefaults__, overloads.of(function)
-    head = function.__code__, function.__name__, function.__qualname__, function.__module__
-    return _empty_function, head, state, None, None, _fill_function
 
 
 def _empty_function(code: CodeType, name: str, qualified_name: str, module: str) -> FunctionType:
@@ -180,36 +150,45 @@ def _empty_function(code: CodeType, name: str, qualified_name: str, module: str)
 
 
 def _fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
-    scope, cells, function.__defaults__, function.__kwdefaults__, own = state
+    scope, cells, function.__defaults__, function.__kwdefaults__, own, *added = state
     overloads.adopt(own)
     function.__globals__.update(scope)
+    vars(function).update(*added)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         if name in cells:
             cell.cell_contents = cells[name]
 
 
-def _reduce_class(cls: type) -> Any:
-    """An enum or an exception has to stay the class that the arguments and handlers have."""
-    if (cloudpickle := sys.modules.get("cloudpickle")) is not None:
-        return pickle.loads, (cloudpickle.dumps(cls),)
-    attributes = {
-        name: value
-        for name, value in vars(cls).items()
-        if (not name.startswith("__") or name in _KEPT_METHODS)
-        and not isinstance(value, MemberDescriptorType)
-    }
-    members: Any = None
+def _set_attributes(target: Any, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(target, name, value)
+
+
+def _set_fields(frozen: Any, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        object.__setattr__(frozen, name, value)
+
+
+# Classes
+
+
+def members_of(cls: type) -> Any:
+    """Returns the members of an enum, the fields and defaults of a named tuple, or None."""
     if issubclass(cls, enum.Enum):
-        members, attributes = {name: each.value for name, each in cls.__members__.items()}, {}
-    elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        members, attributes = (cls._fields, cls.__new__.__defaults__), {}
-    head = cls.__module__, cls.__qualname__, cls.__bases__, members
-    return _class, head, attributes or None, None, None, _fill_class
+        return {name: each.value for name, each in cls.__members__.items()}
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return cls._fields, cls.__new__.__defaults__
+    return None
 
 
-def _class(module: str, name: str, bases: tuple[Any, ...], members: Any) -> Any:
-    if isinstance(found := functions.lookup(module, name), type):
-        return found
+def token_of(cls: type) -> bytes:
+    """Returns what stands for a class in every pickle of this process."""
+    token = _tokens.setdefault(cls, os.urandom(16))
+    _classes[token] = cls
+    return token
+
+
+def _new_class(module: str, name: str, bases: tuple[Any, ...], members: Any) -> Any:
     short = name.rpartition(".")[2]
     if isinstance(members, dict):
         made = bases[-1](short, members, type=bases[0] if len(bases) > 1 else None)
@@ -222,11 +201,43 @@ def _class(module: str, name: str, bases: tuple[Any, ...], members: Any) -> Any:
     return made
 
 
-def _fill_class(cls: type, attributes: dict[str, Any]) -> None:
-    if not functions.is_importable(cls):  # One that this process already had stays as it is.
+def _shared_class(
+    module: str,
+    name: str,
+    bases: tuple[Any, ...],
+    members: Any,
+    token: bytes,
+    cloudpickled: bytes | None,
+) -> Any:
+    """Returns the class that arguments and handlers have here, unless its members differ."""
+    found = [_classes.get(token)]
+    with contextlib.suppress(Exception):  # This process need not have either module.
+        if cloudpickled is not None:
+            found.insert(0, pickle.loads(cloudpickled))
+        elif found[0] is None and "<locals>" not in name:
+            importlib.import_module(module)  # An argument that comes later would do so.
+    for each in (*found, functions.lookup(module, name)):
+        if isinstance(each, type) and repr(members_of(each)) == repr(members):
+            return each
+    made = _classes[token] = _new_class(module, name, bases, members)
+    _tokens[made] = token
+    _unfilled.add(made)
+    return made
+
+
+def _fill_shared(cls: type, attributes: dict[str, Any]) -> None:
+    if cls in _unfilled:  # One that this process already had stays as it is.
+        _unfilled.discard(cls)
         _set_attributes(cls, attributes)
 
 
-def _set_attributes(target: Any, attributes: dict[str, Any]) -> None:
-    for name, value in attributes.items():
-        setattr(target, name, value)
+def _class(module: str, name: str, bases: tuple[Any, ...], members: Any) -> Any:
+    """Of format 1."""
+    found = functions.lookup(module, name)
+    return found if isinstance(found, type) else _new_class(module, name, bases, members)
+
+
+def _fill_class(cls: type, attributes: dict[str, Any]) -> None:
+    """Of format 1."""
+    if not functions.is_importable(cls):
+        _set_attributes(cls, attributes)
