@@ -83,3 +83,16 @@ def test_a_path_that_reads_what_only_another_assigns_raises():
     assert out[0] == 7
     with pytest.raises(UnboundLocalError, match="variable c is read before"):
         kernel[1, 1](out, 0)
+
+
+def test_a_dead_branch_of_a_callee_goes_if_the_caller_needs_a_constant():
+    def width(a):
+        return 4 if len(a.shape) == 1 else 8
+
+    @cuda.jit
+    def kernel(out):
+        out[0] = cuda.local.array(width(out), np.int8).size
+
+    out = np.zeros(1)
+    kernel[1, 1](out)
+    assert out[0] == 4

@@ -79,6 +79,11 @@ class TypedFunction:
     def recursive(self) -> bool:
         return self.cycle is not None
 
+    @property
+    def keeps_dead_branch(self) -> bool:
+        tests = (block.body[-1] for block in self.edges if len(self.edges[block]) == 2)
+        return any(isinstance(self.types.get(test.args[0]), Constant) for test in tests)
+
     def infer(self) -> None:
         """Types the function, or raises the first error in it."""
         self._propagate()
@@ -136,10 +141,9 @@ class TypedFunction:
     def _prune_more(self) -> bool:
         """Some branches that are never taken still count for Numba's types, and so for ours.
         If the function does not compile with them, it is tried without."""
-        tests = (block.body[-1] for block in self.edges if len(self.edges[block]) == 2)
         if not self.errors or self.prunes_all:
             return False
-        self.prunes_all = any(isinstance(self.types.get(t.args[0]), Constant) for t in tests)
+        self.prunes_all = self.keeps_dead_branch
         if self.prunes_all:
             self._start_again()
         return self.prunes_all

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,7 @@ def lower(job: CompileJob) -> Lowered:
     adopt_overloads()
     try:
         with room_to_recurse():
-            return _lower(job)
+            return _lower_either_way(job)
     except Mismatch as error:
         raise TypingError(error.message, *error.locations) from None
     except CompileError as error:
@@ -45,10 +46,22 @@ def lower(job: CompileJob) -> Lowered:
         ) from None
 
 
-def _lower(job: CompileJob) -> Lowered:
+def _lower_either_way(job: CompileJob) -> Lowered:
+    """A dead branch that a callee keeps can spoil its result for the caller, as a shape say."""
+    functions = Specializations()
+    try:
+        return _lower(job, functions)
+    except TypingError:
+        if any(typed.keeps_dead_branch for typed in functions.known.values()):
+            with suppress(TypingError):
+                return _lower(job, Specializations(prunes_all=True))
+        raise
+
+
+def _lower(job: CompileJob, functions: Specializations) -> Lowered:
     function: Any = job.function  # mypy takes a field that holds a function for a method.
     options = job.options._replace(inline="auto")  # It has no caller to be copied into.
-    typed = Specializations().get(function, _parameters(job), options)
+    typed = functions.get(function, _parameters(job), options)
     result = _result(job, typed)
     program = Program(job)
     name = job.name or program.symbol(f"kernel_{job.function.__name__}")

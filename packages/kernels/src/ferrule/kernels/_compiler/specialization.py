@@ -27,7 +27,8 @@ _Key = tuple[FunctionType | Closure, tuple[Type, ...], Options]
 class Specializations:
     """The typed functions of one compilation."""
 
-    def __init__(self) -> None:
+    def __init__(self, prunes_all: bool = False) -> None:
+        self.prunes_all = prunes_all
         self.known: dict[_Key, TypedFunction] = {}
         self.failed: dict[_Key, CompileError] = {}
         self.active: list[TypedFunction] = []
@@ -97,6 +98,7 @@ class Specializations:
         self._check_limits(_code(callee))
         start = len(self.known)
         typed = self.known[key] = TypedFunction(callee, args, options, self)
+        typed.prunes_all |= self.prunes_all
         self.active.append(typed)
         try:
             self._infer(typed, start)
