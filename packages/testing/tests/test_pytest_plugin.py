@@ -32,6 +32,11 @@ def test_markers_fixtures_and_summary(run):
     assert "needs a real GPU" in output and "ferrule: binding emulator, device " in output
 
 
+def test_a_projects_own_gpu_marker_is_left_alone(run):
+    output = run("@pytest.mark.gpu\ndef test_gpu(): pass\n", "-o", "markers=gpu: uses CuPy")
+    assert "1 passed" in output
+
+
 def test_check_option_chooses_the_emulator_and_blames_the_test_that_launched(run):
     pytest.importorskip("ferrule.kernels")
     output = run(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -57,10 +58,17 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             raise pytest.UsageError(f"--require-gpu needs a real GPU: {found}")
 
 
+def _is_redeclared(marker: str, config: pytest.Config) -> bool:
+    """A project that declares a marker of the same name has its own meaning for it."""
+    return (
+        sum(re.split(r"[:(]", line)[0].strip() == marker for line in config.getini("markers")) > 1
+    )
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     for name, meaning in _MARKERS.items():
-        if item.get_closest_marker(name):
+        if item.get_closest_marker(name) and not _is_redeclared(name, item.config):
             kind, found = _device_kind()
             if kind != name:
                 pytest.skip(f"{meaning}: {found}")
