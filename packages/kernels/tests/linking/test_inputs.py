@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 import pickle
 import sys
 import types as python
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from ferrule import cuda
+from ferrule.kernels._cache import entries
 from ferrule.kernels.errors import CompileError, TypingError
 
 SIGNATURE = "void(int32[::1])"
@@ -134,6 +136,29 @@ def test_the_cache_key_covers_a_header_however_it_is_included(tmp_path, text):
     for scale in (2, 3):
         (tmp_path / "sub" / "scale.h").write_text(f"#define SCALE {scale}")
         assert [is_hit(source), is_hit(source)] == [False, True]
+
+
+@pytest.mark.parametrize("edited", ["mix.cu", "scale.h"])
+@pytest.mark.parametrize("undone", [False, True])
+def test_code_edited_while_it_compiles_is_not_cached(tmp_path, monkeypatch, edited, undone):
+    (tmp_path / "scale.h").write_text("#define SCALE 2")
+    (source := tmp_path / "mix.cu").write_text('#include "scale.h"\n' + SCALED)
+    file, build = tmp_path / edited, entries.build
+    original = file.read_text()
+    os.utime(file, (0, 0))
+
+    def build_while_editing(*args):
+        file.write_text(original.replace("2", "3").replace("* a", "* -a"))
+        code = build(*args)
+        if undone:
+            file.write_text(original)
+        return code
+
+    with monkeypatch.context() as patch:
+        patch.setattr(entries, "build", build_while_editing)
+        assert not is_hit(source)
+    file.write_text(original)
+    assert [is_hit(source), is_hit(source)] == [False, True]
 
 
 def test_a_pickle_holds_the_file_and_its_headers(tmp_path):

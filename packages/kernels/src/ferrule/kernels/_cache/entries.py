@@ -35,14 +35,26 @@ def load_or_build(job: CompileJob, settings: Settings, context: Context) -> tupl
     if (payload := store.read(key.digest)) and (found := _decode(payload, key)):
         _tell(job, "was found")
         return found, True
+    before = _link_stamps(key)
     code = build(job, context)
     try:
+        if before is None or before != _link_stamps(key):
+            raise Uncacheable("the code that it links changed while it compiled")
         store.write(key.digest, _encode(code, key))
     except Uncacheable as reason:
         _tell(job, f"is not cached: {reason}")
     else:
         _tell(job, "was compiled")
     return code, False
+
+
+def _link_stamps(key: Fingerprint) -> list[Any] | None:
+    """Returns None if linked code differs from the key's. The dates show an edit that is undone."""
+    try:
+        stamps = [code._file_stamps() for code, _ in key.linked]
+        return stamps if all(code._cache_parts() == held for code, held in key.linked) else None
+    except (OSError, Uncacheable):
+        return None
 
 
 def _tell(job: CompileJob, what: str) -> None:

@@ -58,10 +58,12 @@ class Fingerprint:
     Attributes:
         digest: the result, in hexadecimal.
         exceptions: the exception classes that were met, in an order that the digest fixes.
+        linked: the `LinkableCode` that was met, each with what the digest has of it.
     """
 
     def __init__(self, *roots: Any) -> None:
         self.exceptions: list[type[BaseException]] = []
+        self.linked: list[tuple[Any, tuple[Any, ...]]] = []
         self._hash = blake2b(digest_size=20)
         self._queue = deque([*roots, *_overloads_of_libraries()])
         #: Each object's number, and the object, so that its id stays its own.
@@ -134,7 +136,9 @@ class Fingerprint:
         if isinstance(value, np.ndarray):
             self._visit_array(value)
         elif hasattr(kind, "_cache_parts"):
-            self._write("parts", b"", kind, value._cache_parts())
+            self._write("parts", b"", kind, held := value._cache_parts())
+            if hasattr(kind, "_file_stamps"):
+                self.linked.append((value, held))
             self._watch_own(value)
         elif is_cffi(value):
             self._write("cffi")

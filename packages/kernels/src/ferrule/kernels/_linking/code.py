@@ -133,6 +133,9 @@ class LinkableCode:
         folders = headers.toolkit_folders() if self.kind == "cu" else ()
         return self.name, self._bytes(), own.files, tuple(map(find.stamp, folders))
 
+    def _file_stamps(self) -> list[tuple[str, int, int]]:
+        return [find.stamp(file) for file in (self._path, *self._headers().files) if file]
+
     def __reduce__(self) -> tuple[Any, ...]:
         own = self._headers()
         if not own.complete:
