@@ -50,6 +50,41 @@ def test_round_trip_shares_memory(dtype, key):
     assert view.copy_to_host().tolist() == host[key].tolist()
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [{"strides": ()}, {"typestr": np.dtype("i8")}, {"typestr": np.int64}, {"stream": 0}],
+    ids=str,
+)
+def test_what_numba_takes_beyond_the_standard(changes):
+    producer, out = Producer(cuda.to_device(np.arange(3)), **changes), np.zeros(1)
+    assert cuda.as_cuda_array(producer).copy_to_host().tolist() == [0, 1, 2]
+    cuda.jit(lambda out, x: out.fill(x[2]))[1, 1](out, producer)
+    assert out[0] == 2
+
+
+def test_the_fields_of_descr_come_before_the_owners():
+    owner = cuda.to_device(np.array([(1, 2)], np.dtype("i4,i4", align=True)))
+    interface = owner.__cuda_array_interface__
+    assert cuda.from_cuda_array_interface(interface, owner).dtype.isalignedstruct
+    renamed = {**interface, "descr": [("f1", "<i4"), ("f0", "<i4")]}
+    assert cuda.from_cuda_array_interface(renamed, owner)[0]["f0"] == 2
+
+
+@pytest.mark.parametrize(("dtype", "device"), [("m8[s]", 2), (">i4", 2), ("i4,i4", 2), ("i4", 1)])
+def test_an_old_interface_serves_where_the_producers_dlpack_cannot(dtype, device):
+    class Both(Producer):
+        def __dlpack_device__(self):
+            return device, 0
+
+        def __dlpack__(self, **options):
+            raise RuntimeError("unsupported")
+
+    host = np.arange(3).astype(dtype)
+    producer = Both(cuda.to_device(host), version=2)
+    del producer.__cuda_array_interface__["stream"]
+    np.testing.assert_array_equal(cuda.as_cuda_array(producer).copy_to_host(), host, strict=True)
+
+
 def test_bfloat16_crosses_as_torch_writes_it():
     interface = cuda.device_array(2, types.bfloat16).__cuda_array_interface__
     assert interface["typestr"] == "<V2"
@@ -90,8 +125,6 @@ def test_what_is_no_device_array_is_refused():
         cuda.as_cuda_array(Producer(array, data=(host.ctypes.data, False)))
     with pytest.raises(NotImplementedError, match="Masked"):
         cuda.as_cuda_array(Producer(array, mask=array))
-    with pytest.raises(ValueError, match="'stream'"):
-        cuda.as_cuda_array(Producer(array, stream=0))
     with pytest.raises(TypeError, match="mask"):
         cuda.to_device(np.ma.array([1, 2], mask=[True, False]))
 
@@ -140,7 +173,7 @@ def test_malformed_interfaces_get_our_errors(changes, dropped, records):
         assert len(view.strides) == view.ndim and not view.dtype.hasobject
 
 
-@pytest.mark.parametrize("stream", [0, -1, 2**64, 1.0, "1", (0, 1)])
+@pytest.mark.parametrize("stream", [-1, 2**64, 1.0, "1", (0, 1)])
 def test_malformed_streams(stream):
     with pytest.raises(ValueError, match="'stream'"):
         cuda.as_cuda_array(Producer(cuda.device_array(1), stream=stream))

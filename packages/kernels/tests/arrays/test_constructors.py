@@ -139,3 +139,15 @@ def test_pinned_ends_even_after_an_error():
         raise ZeroDivisionError
     with cuda.pinned(host[::-1]):
         assert cuda.to_device(host)[-1] == 4095
+
+
+@pytest.mark.parametrize("maker", MAKERS)
+def test_empty_strides_follow_the_order_as_in_numba(maker):
+    assert getattr(cuda, maker)((2, 3), "i4", strides=(), order="F").strides == (4, 8)
+
+
+def test_nothing_is_copied_into_nothing_whatever_its_dtype():
+    empty = cuda.device_array((0, 3), "i4")
+    assert cuda.to_device([], to=empty) is empty
+    with pytest.raises(ValueError, match="incompatible shape"):
+        cuda.device_array(3).copy_to_device([])

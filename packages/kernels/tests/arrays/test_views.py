@@ -111,7 +111,7 @@ def test_ravel():
 @pytest.mark.parametrize("axes", [None, (1, 0, 2), (-1, 0, 1)])
 def test_transpose_makes_a_c_ordered_copy_as_in_numba(axes):
     device = cuda.to_device(HOST)
-    result = device.transpose(axes)
+    result = device.transpose(axes=axes)
     assert result.is_c_contiguous() and address(result) != address(device)
     np.testing.assert_array_equal(result.copy_to_host(), HOST.transpose(axes))
     np.testing.assert_array_equal(device[0].T.copy_to_host(), HOST[0].T)
@@ -173,3 +173,16 @@ def test_fields_and_records():
     assert device[0]["inner"]._numba_type_ is types.from_dtype(inner)
     with pytest.raises(KeyError, match="'y'"):
         device[0]["y"]
+
+
+def test_numpys_habits_get_an_error_that_names_the_cure():
+    host = np.arange(3)
+    array = cuda.to_device(host)
+    for mistake in (lambda: array + 1, lambda: 2.0 * array, lambda: array < array):
+        with pytest.raises(TypeError, match="copy_to_host"):
+            mistake()
+    with pytest.raises(AttributeError, match=r"'sum'.*copy_to_host"):
+        array.sum()
+    assert not hasattr(array, "astype") and "astype" not in dir(array)
+    assert (array + host).tolist() == (np.int64(2) * array).tolist() == [0, 2, 4]
+    assert np.sum(array) == 3 and [0, array].index(array) == 1 and array in {array}

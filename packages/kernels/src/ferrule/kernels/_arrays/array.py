@@ -9,6 +9,7 @@ from typing import Any
 from ferrule import driver
 from ferrule.driver import MemoryPointer, Stream, StreamLike, is_stream_given
 from ferrule.kernels._arrays import copying, geometry
+from ferrule.kernels._arrays.advice import NoArithmetic
 from ferrule.kernels._arrays.base import DeviceNDArrayBase, own_stream
 from ferrule.kernels._arrays.dtypes import DType, as_dtype
 from ferrule.kernels._arrays.geometry import Shape
@@ -27,7 +28,7 @@ def check_layout(shape: Any, strides: Any, dtype: Any, order: str) -> tuple[Shap
     return shape + dtype.shape, strides + inner, dtype.base
 
 
-class DeviceNDArray(DeviceNDArrayBase):
+class DeviceNDArray(DeviceNDArrayBase, NoArithmetic):
     """An array in device memory. `to_device` and `device_array` are the usual ways to get one.
 
     It lies at the start of `gpu_data` if that is given, and else in new memory. Indexing follows
@@ -184,12 +185,12 @@ class DeviceNDArray(DeviceNDArrayBase):
     def __deepcopy__(self, memo: object) -> DeviceNDArray:
         return self.copy("K")
 
-    def transpose(self, *axes: Any) -> DeviceNDArray:
+    def transpose(self, axes: Any = None, *more: int) -> DeviceNDArray:
         """Returns a C-ordered copy with the axes permuted, by default reversed.
 
         It is a copy as in Numba, and no view as in NumPy. With no axis moved it is this array.
         """
-        given = axes[0] if len(axes) == 1 else axes or None
+        given = (axes, *more) if more else axes
         order = list(range(self.ndim))[::-1] if given is None else self._axes(given)
         if len(order) != self.ndim:
             raise ValueError(f"invalid axes list {given}: the array has {self.ndim} axes")

@@ -235,6 +235,8 @@ class DeviceNDArrayBase:
     def copy_to_device(self, ary: Any, stream: StreamLike = 0) -> None:
         """Copies a host or device array of the same dtype and shape into this one."""
         source = as_source(ary, stream)
+        if not (source.size or self.size):  # An empty list has no dtype or axes to compare.
+            return
         copying.check_alike(self, source)
         copying.write(self, source, stream, not is_stream_given(stream), exact=True)
 

@@ -39,7 +39,7 @@ def device_array(
     # 2.0 equals 2 as a key, but is no extent.
     if layout is None or strides is not None or not (type(shape) is int or _is_exact(shape)):
         if strides is not None:
-            return DeviceNDArray(shape, strides, dtype, stream)
+            return DeviceNDArray(*check_layout(shape, strides, dtype, order), stream)
         layout = _check_and_remember(shape, dtype, order)
     # As in `wrap`, spelled out since a call would cost a tenth of the allocation.
     array = _new(DeviceNDArray)

@@ -34,9 +34,9 @@ def check_geometry(shape: Any, strides: Any, itemsize: int, order: str) -> tuple
         raise ValueError(f"shape {extents} has a negative dimension")
     if math.prod(filter(None, extents)) * max(itemsize, 1) > _MAX_BYTES:
         raise ValueError(f"an array of shape {extents} is too big: its bytes exceed 2**63")
-    if strides is None:
+    steps = () if strides is None else as_integers(strides, "strides")
+    if not steps:
         return extents, dense_strides(extents, itemsize, order)
-    steps = as_integers(strides, "strides")
     if len(steps) != len(extents):
         raise ValueError(f"strides {steps} do not fit shape {extents}; give one for each axis")
     if sum(abs(step) * max(n - 1, 1) for n, step in zip(extents, steps, strict=True)) > _MAX_BYTES:

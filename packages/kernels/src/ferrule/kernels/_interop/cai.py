@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule.kernels._arrays.dtypes import DType, as_dtype, bfloat16, is_bfloat16
 from ferrule.kernels._arrays.geometry import Shape, check_geometry, is_contiguous, span
-from ferrule.kernels._interop.view import Foreign
+from ferrule.kernels._interop.view import LEGACY, Foreign
 
 VERSION = 3
 
@@ -65,8 +65,10 @@ def read(interface: Any, owner: Any) -> Foreign:
     if not isinstance(data[1], int | np.bool_ | None):
         raise _malformed("data", data, "a pair whose second item is True or False")
     stream = interface.get("stream")
-    if stream is not None and (stream := _integer(stream, "stream")) == 0:
-        raise _malformed("stream", 0, "None, 1 (legacy), 2 (per-thread) or a stream's handle")
+    if stream is not None:
+        # The standard forbids 0, but numba-cuda writes and reads it. The legacy stream is ordered
+        # against both of the streams that it can mean.
+        stream = _integer(stream, "stream") or LEGACY
     return Foreign(address, shape, strides, dtype, bool(data[1]), owner, stream, None)
 
 
@@ -87,19 +89,15 @@ def _integer(value: Any, key: str) -> int:
 def _dtype(interface: Mapping[str, Any], owner: Any) -> DType:
     typestr = interface["typestr"]
     try:
-        if not isinstance(typestr, str):
+        if not isinstance(typestr, str | np.dtype | type):  # Numba takes what NumPy does.
             raise TypeError
         dtype = np.dtype(typestr)
         if dtype.subdtype or not dtype.itemsize:
             raise TypeError
     except (TypeError, ValueError, SyntaxError, DeprecationWarning):
         raise _malformed("typestr", typestr, "a NumPy type string such as '<f4'") from None
-    if dtype.kind != "V":
+    if dtype.kind != "V" or not isinstance(typestr, str):
         return as_dtype(dtype)
-    # The interface loses a record's alignment and a custom dtype's name. The owner may know.
-    own = getattr(owner, "dtype", None)
-    if isinstance(own, np.dtype) and own.kind == "V" and own.itemsize == dtype.itemsize:
-        return as_dtype(own)
     descr = interface.get("descr")
     try:
         fields = dtype if descr is None else np.lib.format.descr_to_dtype(descr)
@@ -107,6 +105,11 @@ def _dtype(interface: Mapping[str, Any], owner: Any) -> DType:
         raise _malformed("descr", descr, "a list of fields as in numpy.dtype.descr") from None
     if fields.itemsize != dtype.itemsize or fields.subdtype:
         raise _malformed("descr", descr, f"fields that fill the {dtype.itemsize} bytes of typestr")
+    # The interface loses a record's alignment and a custom dtype's name. The owner may know.
+    own = getattr(owner, "dtype", None)
+    fits = isinstance(own, np.dtype) and own.kind == "V" and own.itemsize == dtype.itemsize
+    if fits and (not fields.names or own == fields):
+        return as_dtype(own)
     if fields.names:
         return as_dtype(fields)
     # NumPy writes raw bytes as "|V2". With a byte order it is how libraries write bfloat16.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule import driver
 from ferrule.driver.enums import MemoryType, PointerAttribute, Status
-from ferrule.kernels._arrays.dtypes import as_dtype
+from ferrule.kernels._arrays.dtypes import as_dtype, is_bfloat16
 from ferrule.kernels._interop import cai, dlpack
 from ferrule.kernels._interop.view import LEGACY, Foreign
 
@@ -44,13 +44,21 @@ def read_foreign(obj: Any, stream: driver.StreamLike = None) -> Foreign | None:
     if interface is None:
         return read_dlpack(obj, stream) if has_dlpack else None
     view = read_interface(interface, obj)
-    if has_dlpack and "stream" not in interface:
+    if has_dlpack and "stream" not in interface and _dlpack_serves(obj, view):
         # Before version 3 the interface could not say when the data is ready, and DLPack can.
         try:
             return read_dlpack(obj, stream)._replace(readonly=view.readonly)
         except BufferError:
             pass
     return view
+
+
+def _dlpack_serves(obj: Any, view: Foreign) -> bool:
+    """DLPack has no records, times or byte order, and may call pinned memory the CPU's."""
+    on_cpu = hasattr(obj, "__dlpack_device__") and obj.__dlpack_device__()[0] == dlpack.CPU
+    dtype = view.dtype
+    is_record = dtype.names is not None and not is_bfloat16(dtype)
+    return dtype.isnative and dtype.kind not in "mMSU" and not (is_record or on_cpu)
 
 
 def read_interface(interface: Any, owner: Any) -> Foreign:
