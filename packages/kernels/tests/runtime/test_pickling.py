@@ -63,11 +63,17 @@ def test_a_worker_compiles_a_kernel_once():
     assert pickle.loads(data) is pickle.loads(data)
 
 
+def test_a_launch_of_no_threads_pickles():
+    out = np.zeros(4)
+    pickle.loads(pickle.dumps(make().forall(0)))(out)
+    assert not out.any()
+
+
 def test_other_versions_get_a_clear_error():
     rebuild, (version, name, home, _, payload, _) = make().__reduce__()
     with pytest.raises(
         pickle.UnpicklingError, match=r"fill was pickled as bytecode of Python 3\.2"
     ):
-        rebuild(version, name, home, (b"old", "3.2"), payload)
+        rebuild(version, name, home, (b"old", "3.2"), payload, False)
     with pytest.raises(pickle.UnpicklingError, match=r"format 99.*upgrade"):
         rebuild(99)

@@ -60,10 +60,7 @@ def read(python):
 
 @pytest.mark.parametrize("version", FORMATS)
 def test_each_format_opens_with_its_values(read, version):
-    expected = dict(VALUES)
-    if version == 1:
-        del expected["dataclass"]
-    assert read(FOLDER / f"format-{version}-{PYTHON}.pickle")[0] == expected
+    assert read(FOLDER / f"format-{version}-{PYTHON}.pickle")[0] == VALUES
 
 
 def test_a_new_pickle_names_only_what_a_stored_one_keeps_in_place(read, tmp_path):

@@ -45,6 +45,10 @@ class _Overloads(dict[tuple[Type, ...], Kernel]):
         return self[args]
 
 
+def _launch_nothing(*args: Any) -> None:
+    """What `forall(0)` returns. Pickles name it."""
+
+
 class Dispatcher(Jitted):
     """A function that `jit` has decorated. It compiles once for each signature that it meets.
 
@@ -157,7 +161,7 @@ class Dispatcher(Jitted):
         if ntasks < 0:
             raise ValueError(f"Can't create ForAll with negative task count: {ntasks}")
         if not ntasks:
-            return lambda *args: None
+            return _launch_nothing
         if tpb:
             return self[-(-ntasks // tpb), tpb, stream, sharedmem]
         return self._site((ntasks, 1, 1), None, stream, sharedmem)

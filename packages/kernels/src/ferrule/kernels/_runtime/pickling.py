@@ -27,7 +27,7 @@ from ferrule.kernels._runtime.dispatcher import Dispatcher
 from ferrule.kernels._runtime.kernel import Kernel, Settings
 from ferrule.types import Signature
 
-_FORMAT = 2
+_FORMAT = 1
 
 # A token finds a class again that has no name to go by, in this process and in later pickles.
 _tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
@@ -55,10 +55,10 @@ def rebuild(version: int, *parts: Any) -> Any:
             f"the kernel was pickled in format {version}, and this Ferrule reads up to format "
             f"{_FORMAT}; upgrade it"
         )
-    name, home, (magic, python), payload, *has_device_memory = parts
+    name, home, (magic, python), payload, has_device_memory = parts
     if magic in (None, MAGIC_NUMBER):
         # Launches change device arrays, which also belong to one context.
-        return (_load if any(has_device_memory) else _load_once)(version, payload)
+        return (_load if has_device_memory else _load_once)(payload)
     try:
         if home is not None:
             importlib.import_module(home[0])
@@ -74,12 +74,8 @@ def rebuild(version: int, *parts: Any) -> Any:
     )
 
 
-def _load(version: int, payload: bytes) -> Any:
+def _load(payload: bytes) -> Any:
     reader = pickle.Unpickler(io.BytesIO(payload))
-    if version == 1:
-        dispatcher, carried = reader.load()
-        overloads.adopt(carried)
-        return dispatcher
     overloads.adopt(reader.load())
     return reader.load()
 
@@ -150,10 +146,10 @@ def _empty_function(code: CodeType, name: str, qualified_name: str, module: str)
 
 
 def _fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
-    scope, cells, function.__defaults__, function.__kwdefaults__, own, *added = state
+    scope, cells, function.__defaults__, function.__kwdefaults__, own, added = state
     overloads.adopt(own)
     function.__globals__.update(scope)
-    vars(function).update(*added)
+    vars(function).update(added)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         if name in cells:
             cell.cell_contents = cells[name]
@@ -228,16 +224,4 @@ def _shared_class(
 def _fill_shared(cls: type, attributes: dict[str, Any]) -> None:
     if cls in _unfilled:  # One that this process already had stays as it is.
         _unfilled.discard(cls)
-        _set_attributes(cls, attributes)
-
-
-def _class(module: str, name: str, bases: tuple[Any, ...], members: Any) -> Any:
-    """Of format 1."""
-    found = functions.lookup(module, name)
-    return found if isinstance(found, type) else _new_class(module, name, bases, members)
-
-
-def _fill_class(cls: type, attributes: dict[str, Any]) -> None:
-    """Of format 1."""
-    if not functions.is_importable(cls):
         _set_attributes(cls, attributes)
