@@ -67,6 +67,19 @@ def test_the_types_choose_the_implementation():
         result(kind, 1j)
 
 
+def test_the_sets_of_number_types():
+    def kind(x): ...
+
+    @overload(kind)
+    def by_set(x):
+        names = "signed unsigned integer real complex number".split()
+        code = sum((x in getattr(types, f"{name}_domain")) << i for i, name in enumerate(names))
+        return lambda x: code
+
+    given = np.int8(1), np.uint64(1), np.float32(1), 1j, True
+    assert [result(kind, x) for x in given] == [0b100101, 0b100110, 0b101000, 0b110000, 0]
+
+
 def test_literals_and_types_as_arguments():
     def power(x, n, dtype): ...
 

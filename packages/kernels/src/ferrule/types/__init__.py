@@ -20,6 +20,12 @@ from ferrule.types._families import (
     NumberClass,
     StringLiteral,
     UniTuple,
+    complex_domain,
+    integer_domain,
+    number_domain,
+    real_domain,
+    signed_domain,
+    unsigned_domain,
 )
 from ferrule.types._scalars import (
     Boolean,
@@ -86,6 +92,8 @@ from ferrule.types._scalars import (
 )
 from ferrule.types._signatures import as_signature
 
+optional = Optional
+
 __all__ = [
     "Array",
     "BaseTuple",
@@ -128,6 +136,7 @@ __all__ = [
     "char",
     "complex64",
     "complex128",
+    "complex_domain",
     "double",
     "f2",
     "f4",
@@ -146,11 +155,16 @@ __all__ = [
     "int64",
     "int_",
     "intc",
+    "integer_domain",
     "intp",
     "long_",
     "longlong",
     "none",
+    "number_domain",
+    "optional",
+    "real_domain",
     "short",
+    "signed_domain",
     "size_t",
     "ssize_t",
     "typeof",
@@ -168,6 +182,7 @@ __all__ = [
     "uintp",
     "ulong",
     "ulonglong",
+    "unsigned_domain",
     "ushort",
     "void",
     "voidptr",

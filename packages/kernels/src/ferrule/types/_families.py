@@ -1,4 +1,4 @@
-"""Classes that group types for `isinstance`, as overloads written for Numba use them."""
+"""Groups of types, for `isinstance` and `in`, as overloads written for Numba use them."""
 
 from __future__ import annotations
 
@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.types import _scalars as s
 from ferrule.types._base import Type
 from ferrule.types._compound import Constant, Tuple
 from ferrule.types._scalars import Boolean, Number
+
+signed_domain = frozenset({s.int8, s.int16, s.int32, s.int64})
+unsigned_domain = frozenset({s.uint8, s.uint16, s.uint32, s.uint64})
+integer_domain = signed_domain | unsigned_domain
+real_domain = frozenset({s.float32, s.float64})
+complex_domain = frozenset({s.complex64, s.complex128})
+number_domain: frozenset[Number] = integer_domain | real_domain | complex_domain
 
 
 class _Family(type):

@@ -8,7 +8,7 @@ from typing import Any
 from ferrule.types._base import Signature, Type
 from ferrule.types._convert import as_type
 
-_ALIASES = {"bool": "boolean", "optional": "Optional"}
+_ALIASES = {"bool": "boolean"}
 _EXAMPLE = "write it like 'void(float32[:], int32)' or (types.float32[:], types.int32)"
 #: The constructors that a string may call, with the classes of their first arguments.
 _CONSTRUCTORS: dict[str, tuple[type, ...]] = {

@@ -21,7 +21,7 @@ TABLE: dict[str, str | dict[str, str]] = {
         f"{_HERE}.facts": "HAS_NUMBA implementation",
         _UTILITIES: "is_fp8_supported",
         **_LAYOUT,
-        "ferrule.types": "bool=boolean optional=Optional",
+        "ferrule.types": "bool=boolean optional",
         f"{_CUDA}.cudadrv": "nvvm",
     },
     "numba.cuda.api": {_CUDA: "*"},
@@ -49,7 +49,11 @@ TABLE: dict[str, str | dict[str, str]] = {
     "numba.cuda.misc": {},
     "numba.cuda.misc.special": {f"{_HERE}.callees": "literal_unroll literally"},
     "numba.cuda.np": {},
-    "numba.cuda.np.numpy_support": {"ferrule.types": "as_dtype from_dtype", _CUDA: "carray farray"},
+    "numba.cuda.np.numpy_support": {
+        "ferrule.types": "as_dtype from_dtype",
+        _CUDA: "carray farray",
+        _UTILITIES: "numpy_version",
+    },
     "numba.cuda.np.ufunc": {_CUDA: "guvectorize vectorize"},
     # The emulator has the arrays and the dispatchers that a GPU has.
     "numba.cuda.simulator": {_CUDA: "*"},
@@ -72,7 +76,7 @@ TABLE: dict[str, str | dict[str, str]] = {
     "numba": {
         f"{_HERE}.without_numba": "*",
         f"{_HERE}.errors": "*",
-        "ferrule.types": "* optional=Optional",
+        "ferrule.types": "*",
         f"{_HERE}.callees": "literal_unroll literally",
         _CUDA: "carray farray",
     },

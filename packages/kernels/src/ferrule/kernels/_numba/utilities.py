@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ferrule import cuda, types
+
+numpy_version = tuple(map(int, np.__version__.split(".")[:2]))
 
 
 def signature(return_type: Any, *args: Any) -> types.Signature:
