@@ -8,6 +8,7 @@ import pytest
 
 from ferrule import cuda
 from ferrule.cuda import float32, int32, laneid
+from ferrule.kernels.errors import UnsupportedError
 
 TABLE = np.arange(12.0).reshape(3, 4)
 settings = types.ModuleType("settings")
@@ -316,3 +317,38 @@ def test_a_global_record_is_read_by_its_fields_and_all_its_digits():
     out = np.zeros(3)
     kernel[1, 1](out)
     assert out.tolist() == [7, 1, 1 + 1e-12]
+
+
+PAIR = (7, 2)
+
+
+@pytest.mark.parametrize(("count", "named"), [(20, 20), (40, 40), (30, 2), (40, 17)])
+@pytest.mark.parametrize("argument", ["x + {i}", "(x if y > {i} % 3 else {i})"])
+def test_keywords_of_a_long_call(agrees, count, named, argument):
+    given = [argument.format(i=i) for i in range(count)]
+    given[-named:] = [f"p{i}={given[i]}" for i in range(count - named, count)][::-1]
+    params = [f"p{i}" for i in range(count)]
+    total = " + ".join(f"{name} * {i * i}" for i, name in enumerate(params))
+    names = {"weigh": eval(f"lambda {', '.join(params)}: {total}")}
+    agrees(eval(f"lambda x, y: weigh({', '.join(given)})", names))
+
+
+def test_keywords_beside_a_spread_tuple(agrees):
+    def digits(a, b, c=7, d=9):
+        return a * 1000 + b * 100 + c * 10 + d
+
+    agrees(lambda x, y: (digits(*(x, y), d=x), digits(1, *(y,), d=2 if x else y, c=x)))
+
+
+@pytest.mark.parametrize(
+    "body", ["max(**PAIR)", "max(**{x: 1})", "d = {}", "d = {'a': x}; abs(**d); d['a'] = 1"]
+)
+def test_other_dicts_are_refused(body):
+    exec(f"def kernel(x): {body}", names := {"PAIR": PAIR})
+    with pytest.raises(UnsupportedError, match="dicts and"):
+        cuda.jit(names["kernel"])[1, 1](1)
+
+
+def test_spreading_a_global(agrees):
+    """Python 3.14 folds the NULL that stands for no keywords into the load of the global."""
+    agrees(lambda x, y: divmod(*PAIR)[0] + x)

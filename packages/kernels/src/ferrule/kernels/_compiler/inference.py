@@ -170,10 +170,11 @@ class TypedFunction:
         return None
 
     def _resume_iterators(self) -> bool:
-        """A call of `next`, here or in a callee, shows as an error."""
+        """A call of `next`, here or in a callee, shows as an error where an iterator is used."""
         if self.resumes or not any(_restarts(each.impl.result) for _, each in self.calls.values()):
             return False
-        self.resumes = bool(self.errors or self._reused_iterator())
+        failed = [self.types.get(arg) for value in self.errors for arg in value.args]
+        self.resumes = any(map(_holds_iterator, failed)) or bool(self._reused_iterator())
         if self.resumes:
             self._start_again()
         return self.resumes
@@ -352,6 +353,11 @@ def _restarts(type_: Type | None) -> bool:
     return isinstance(type_, Iterator) and not isinstance(type_, Resumable)
 
 
+def _holds_iterator(type_: Type | None) -> bool:
+    members = getattr(type_, "members", None) or ()
+    return _restarts(type_) or any(map(_holds_iterator, members))
+
+
 def _readers(blocks: list[Block]) -> defaultdict[Value, list[Block]]:
     """Returns the blocks that need another visit when a value's type changes."""
     readers: defaultdict[Value, list[Block]] = defaultdict(list)
@@ -372,10 +378,10 @@ def _can_repeat(block: Block, without: Block) -> bool:
 
 
 def _spread(args: list[Type]) -> list[Type]:
-    callee, items = args
+    callee, items, *named = args
     if not isinstance(items, types.Tuple):
         raise TypingError(f"only a tuple can be spread with *, not {widen(items)}")
-    return [callee, *items.types]
+    return [callee, *items.types, *named]
 
 
 def _unified(first: Type, second: Type, name: str) -> Type:

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from llvmlite import ir
 
 from ferrule import types
 from ferrule.kernels._abi import scalars
-from ferrule.kernels._compiler.arguments import Source
 from ferrule.kernels._compiler.callables import Undefined
-from ferrule.kernels._compiler.constants import constant_integer
 from ferrule.kernels._compiler.emitter import Emitter
 from ferrule.kernels._compiler.inference import TypedFunction, unassigned_message
+from ferrule.kernels._compiler.instances import Instance, literals
 from ferrule.kernels._compiler.program import Program
-from ferrule.kernels._compiler.pruning import is_written
 from ferrule.kernels._compiler.registry import Typed, Value
 from ferrule.kernels._compiler.resolution import LeftOut
 from ferrule.kernels._compiler.values import BYTES, I1, build, flatten, register_type, zero
 from ferrule.kernels._frontend import ir as source
-from ferrule.kernels._job import Jitted
 from ferrule.kernels._passes.effects import points_to_local
 from ferrule.kernels._rules.exceptions import emit_raise
 from ferrule.kernels.errors import CompileError, TypingError
@@ -31,16 +28,14 @@ from ferrule.types import Type
 _INLINE_LIMITS = {"never": -1, "auto": 400, "always": 5000, "force": 5000}
 #: NVVM may inline an outlined function of up to this many instructions, its callees' included.
 _NVVM_LIMIT = 3000
-
-_Instance = tuple[Hashable, ...]
+_ONLY_INSTANCE = Instance()
 
 
 def call_function(e: Emitter, typed: TypedFunction, args: Sequence[Value], result: Type) -> Value:
     """Emits a call, and converts what it returns to `result`."""
     size = e.program.memo.get(("size", typed), 0)
-    # Numba makes an instance, with shared arrays of its own, for each call of a copied function and
-    # for each list of literal arguments of another.
-    instance = (e.site,) if typed.copied else e.literals
+    instance = Instance(e.site if typed.copied else None, e.literals)
+    e.literals = ()  # A rule that calls a function next has none.
     if typed.recursive or size > _INLINE_LIMITS[typed.options.inline]:
         value = _call_outlined(e, typed, args, instance)
     else:
@@ -49,7 +44,7 @@ def call_function(e: Emitter, typed: TypedFunction, args: Sequence[Value], resul
 
 
 def emit_body(
-    e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: _Instance = ()
+    e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: Instance = _ONLY_INSTANCE
 ) -> Value:
     """Emits a function's code at the current place, and returns its result."""
     outer, where, start = getattr(e, "resolver", typed.resolver), e.where, e.emitted
@@ -74,7 +69,7 @@ def _holds_address(type_: Type) -> bool:
 
 class _Body:
     def __init__(
-        self, e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: _Instance
+        self, e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: Instance
     ) -> None:
         self.e, self.typed, self.args, self.instance = e, typed, args, instance
         self.values: dict[source.Value, Value] = {}
@@ -148,33 +143,11 @@ class _Body:
             args.insert(0, Typed(callee, ()))
         elif value.data.spread:
             assert isinstance(args[1].type, types.Tuple)
-            args[1:] = map(Typed, args[1].type.types, args[1].value)
+            args[1:2] = map(Typed, args[1].type.types, args[1].value)
         if receiver := getattr(args[0].type, "receiver", None):
             args[0] = Typed(receiver, args[0].value[0])
-        jitted = (
-            isinstance(target := getattr(callee, "value", None), Jitted) and not target._declared
-        )
-        self.e.literals = self.literals(value, resolved.sources) if jitted else ()
+        self.e.literals = literals(self.typed, self.instance, value)
         return self.e.invoke(resolved, args).value
-
-    def literals(self, call: source.Value, sources: Sequence[Source]) -> _Instance:
-        def literal(arg: source.Value) -> Hashable:
-            type_ = self.typed.types[arg]
-            if arg.kind == "param" and self.instance and not self.typed.copied:
-                return self.instance[int(arg.data)]
-            items = type_.types if isinstance(type_, types.Tuple) else (type_,)
-            whole = all(constant_integer(each) is not None for each in items)
-            return type_ if whole and is_written(self.typed, arg) else None
-
-        if call.data.spread:
-            return ()
-        found = tuple(
-            literal(call.args[each]) if isinstance(each, int)
-            else None if isinstance(each, tuple)
-            else "left out"
-            for each in sources
-        )  # fmt: skip
-        return found if any(found) else ()
 
     def leave(self, block: source.Block, last: source.Value) -> None:
         e, targets = self.e, self.typed.edges[block]
@@ -232,7 +205,7 @@ def _add_incoming(phis: Value, value: Value, block: ir.Block) -> None:
 
 
 def _call_outlined(
-    e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: _Instance
+    e: Emitter, typed: TypedFunction, args: Sequence[Value], instance: Instance
 ) -> Value:
     memo = e.program.memo
     shares = memo.get(("has shared arrays", typed), False) and not typed.recursive
@@ -251,7 +224,7 @@ def _call_outlined(
     return build(typed.result or types.none, lambda _: e.extract_value(returned, next(positions)))
 
 
-def _outline(program: Program, typed: TypedFunction, instance: _Instance) -> Emitter:
+def _outline(program: Program, typed: TypedFunction, instance: Instance) -> Emitter:
     """It takes the error record first, and returns whether it raised beside its result."""
     params, result = types.Tuple(typed.args), typed.result or types.none
     returned = ir.LiteralStructType([I1, *map(register_type, scalars(result))])

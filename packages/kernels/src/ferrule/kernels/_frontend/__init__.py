@@ -3,7 +3,7 @@
 from functools import lru_cache
 from types import CodeType
 
-from ferrule.kernels._frontend import bytecode, ssa, unrolling
+from ferrule.kernels._frontend import bytecode, keywords, ssa, unrolling
 from ferrule.kernels._frontend.ir import Block
 from ferrule.kernels.errors import Location
 
@@ -23,6 +23,7 @@ def _read(code: CodeType, file: str, identity: int, unrolled: Unrolled) -> list[
     for loop, count in unrolled:
         unrolling.unroll(entry, loop, count)
     blocks = ssa.construct(entry)
+    keywords.take_out_of_dicts(blocks)
     for block in blocks:
         if block.assertion:
             _mark_failing_edges(block, block.assertion)

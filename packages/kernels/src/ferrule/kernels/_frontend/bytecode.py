@@ -6,6 +6,7 @@ import dis
 import operator
 import sys
 from functools import cache
+from itertools import chain
 from types import CodeType
 from typing import Any
 
@@ -39,7 +40,6 @@ _REFUSALS = {
     "GENERATOR": "generators are not supported; use a for loop",
     "AND_CLEAR": "comprehensions are not supported; use a for loop",
     "MATCH": "only literal patterns are supported in match; use if",
-    "MAP": "dicts and **keywords are not supported; use a named tuple",
     "BUILD_SET": "sets are not supported; use a tuple",
     "IMPORT": "import is not supported; import at the top of the module",
     "BEFORE_WITH": "with is not supported",
@@ -173,9 +173,9 @@ class _Translator(Builder):
                     self.block.assertion = self.where
                 push(self.const((AssertionError, NotImplementedError, tuple, all, any)[arg]))
             case "LOAD_GLOBAL":
-                if arg & 1:
-                    push(self.const(NULL))
                 push(self.add("global", [], each.argval))
+                if arg & 1:  # In 3.14 it can also be the NULL after `f(*items)`, so order counts.
+                    stack.insert(len(stack) - (_VERSION < (3, 13)), self.const(NULL))
             case "LOAD_ATTR" | "LOAD_METHOD":
                 push(self.op(getattr, stack.pop(), self.const(each.argval)))
                 if each.opname == "LOAD_METHOD" or (_VERSION >= (3, 12) and arg & 1):
@@ -241,9 +241,16 @@ class _Translator(Builder):
                 self.keywords = ()
                 push(self.invoke(self.pop(arg + 2), Call(keywords)))
             case "CALL_FUNCTION_EX":
-                if arg & 1 or (_VERSION >= (3, 14) and stack.pop().data is not NULL):
-                    self.refuse(_REFUSALS["MAP"])
-                push(self.invoke(self.pop(3), Call(spread=True)))
+                count = 4 if arg & 1 or _VERSION >= (3, 14) else 3
+                push(self.invoke(self.pop(count), Call(spread=True)))
+            case "BUILD_MAP":
+                push(self.op(Op.DICT, *self.pop(2 * arg)))
+            case "BUILD_CONST_KEY_MAP":
+                pairs = zip(map(self.const, stack.pop().data), self.pop(arg), strict=True)
+                push(self.op(Op.DICT, *chain.from_iterable(pairs)))
+            case "MAP_ADD" | "DICT_MERGE" | "DICT_UPDATE":
+                more = self.op(Op.DICT, *self.pop(2)) if "ADD" in each.opname else stack.pop()
+                stack[-arg] = self.op(Op.MERGE, stack[-arg], more)
             case "MAKE_FUNCTION":
                 push(self.closure(stack.pop().data, self.const(())))
                 for flag in (0x08, 0x04, 0x02, 0x01):

@@ -29,6 +29,8 @@ class Op(enum.Enum):
 
     TUPLE = "a tuple"
     LIST = "a list"
+    DICT = "a dict"  # (key, value, key, value...), which only a call's keywords may be
+    MERGE = "unpacking with **"
     EXTEND = "unpacking with *"
     TO_TUPLE = "a tuple with *"
     UNPACK = "unpacking"  # (value, count, position of the starred name or None)
@@ -44,7 +46,7 @@ class Call(NamedTuple):
 
     #: The names of the last arguments.
     keywords: tuple[str, ...] = ()
-    #: The only argument is a tuple to be spread out.
+    #: The only other argument is a tuple to be spread out.
     spread: bool = False
 
 
