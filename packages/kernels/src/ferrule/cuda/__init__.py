@@ -23,7 +23,9 @@ __all__ = [
 
 # Names that load on first use, by the module that has them. This keeps the import quick.
 _LAZY = {
-    "ferrule.cuda._support": "cuda_error is_available is_bfloat16_supported is_float16_supported",
+    "ferrule.cuda._support": """
+        cuda_error is_available is_bfloat16_supported is_float16_supported is_fp8_supported
+    """,
     "ferrule.cuda.cudadrv.runtime": "is_supported_version runtime",
     "ferrule.driver": """
         BaseCUDAMemoryManager CudaAPIError CudaSupportError Event GetIpcHandleMixin Graph

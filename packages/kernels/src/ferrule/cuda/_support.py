@@ -25,3 +25,8 @@ def is_float16_supported() -> bool:
 def is_bfloat16_supported() -> bool:
     """Tells whether the current device has bfloat16 arithmetic."""
     return driver.get_current_device().supports_bfloat16
+
+
+def is_fp8_supported() -> bool:
+    """Returns False, since kernels have no 8-bit floats."""
+    return False

@@ -19,7 +19,6 @@ _LAYOUT = {"ferrule.kernels._arrays.array": "prepare_shape_strides_dtype=check_l
 TABLE: dict[str, str | dict[str, str]] = {
     "numba.cuda": {
         f"{_HERE}.facts": "HAS_NUMBA implementation",
-        _UTILITIES: "is_fp8_supported",
         **_LAYOUT,
         "ferrule.types": "bool=boolean optional",
         f"{_CUDA}.cudadrv": "nvvm",

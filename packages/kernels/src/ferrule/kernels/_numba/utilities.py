@@ -24,8 +24,3 @@ def transpose(a: Any, b: Any = None) -> Any:
         b = cuda.device_array(a.shape[::-1], a.dtype, stream=a.stream)
     b.copy_to_device(a.T, stream=a.stream)
     return b
-
-
-def is_fp8_supported() -> bool:
-    """Returns False, since kernels have no 8-bit floats."""
-    return False
