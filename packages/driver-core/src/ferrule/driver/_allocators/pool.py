@@ -75,6 +75,13 @@ class _Bin:
         self.free: list[int] = []
         self.busy: set[int] = set()
 
+    def take(self) -> int:
+        """Remove a free block and return its address, or 0 if there is none."""
+        try:
+            return self.free.pop()
+        except IndexError:
+            return 0
+
     def settle(self, address: int) -> None:
         """Make a busy block free. The reaper calls this when the block's streams have finished."""
         self.busy.discard(address)
@@ -225,14 +232,12 @@ class MemoryPool(GetIpcHandleMixin, HostOnlyCUDAMemoryManager):
         return blocks
 
     def _reuse(self, blocks: _Bin) -> int:
-        """Return the address of a block that is idle or has become free, or 0 if there is none.
+        """Return the address of a block that is free, idle or no longer busy. Else return 0.
 
         It waits for the device only when too many dropped blocks are still busy.
         """
-        if self._idle.total and not self._exact:
-            with self._lock:
-                if address := self._idle.take(blocks.size):
-                    return address
+        if not self._exact and (address := blocks.take() or self._take_idle(blocks.size)):
+            return address
         reaper = self._reaper
         if (
             0 < len(blocks.busy) * blocks.size < _BATCH_BYTES
@@ -250,10 +255,13 @@ class MemoryPool(GetIpcHandleMixin, HostOnlyCUDAMemoryManager):
         if self._exact:
             self._shed()
             return 0
-        try:
-            return blocks.free.pop()
-        except IndexError:
+        return blocks.take()
+
+    def _take_idle(self, size: int) -> int:
+        if not self._idle.total:
             return 0
+        with self._lock:
+            return self._idle.take(size)
 
     def _progress(self, blocks: _Bin) -> bool:
         """Free what is ready. Return whether to stop waiting for a block of this bin."""
@@ -384,10 +392,8 @@ class MemoryPool(GetIpcHandleMixin, HostOnlyCUDAMemoryManager):
             busy = 0
             for blocks in list(self._stocked):
                 busy += len(blocks.busy) * blocks.size
-                with suppress(IndexError):  # Allocations take no lock, and may empty the list.
-                    while blocks.free:
-                        address = blocks.free.pop()
-                        self._idle.add(address, self._blocks[address].size)
+                while address := blocks.take():
+                    self._idle.add(address, self._blocks[address].size)
             self._idle.note_review(self._reserved - self._idle.total - busy + wanted)
             self._grown_since_review = 0
 

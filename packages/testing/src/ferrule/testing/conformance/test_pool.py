@@ -308,6 +308,28 @@ def test_small_blocks_pile_up_to_share_the_questions_to_a_stream(pool, stream, s
 
 
 @caching
+@pytest.mark.parametrize("busy", [0, 1, 3])
+def test_size_that_is_new_takes_a_free_block_of_its_bin(pool, stream, busy):
+    blocks = [driver.memalloc(100_000) for _ in range(busy + 1)]
+    address = blocks.pop().address
+    while blocks:
+        blocks.pop().used_on(stream)
+    pool._bin_for.clear()
+    assert driver.memalloc(100_001).address == address
+
+
+@caching
+def test_pool_stops_growing_though_no_size_comes_twice(context, pool, stream):
+    sizes = iter(random.Random(0).sample(range(60_000, 120_000), 3_000))
+    for _ in range(1_000):
+        for _ in range(3):
+            driver.memalloc(next(sizes)).used_on(stream)
+        context.synchronize()
+    # The sizes fall into nine bins, and each has at most three blocks in use at once.
+    assert pool.stats().cached_blocks <= 9 * 3
+
+
+@caching
 def test_pool_asks_again_about_128_blocks_that_it_found_busy(context, pool, stream):
     blocks = [driver.memalloc(512) for _ in range(128)]
     addresses = [block.address for block in blocks]
