@@ -13,7 +13,7 @@ from ferrule.driver import CudaSupportError
 from ferrule.kernels._linking import prototypes
 from ferrule.kernels._linking.inputs import as_input, distinct
 from ferrule.kernels._shared.job import Lowered, Options
-from ferrule.kernels._toolchain import assemble, find, nvjitlink, nvvm
+from ferrule.kernels._toolchain import assemble, find, nvjitlink, nvvm, short_negation
 from ferrule.kernels._toolchain._calls import Target, ToolError
 from ferrule.kernels._toolchain.nvjitlink import Input, LinkError
 
@@ -77,16 +77,37 @@ def link_optimized(
     if not needed and (not wanted or cc in _too_new):
         return None
     _check_prototypes(lowered, cc, options)
-    safety = (f"-Xnvvm={each}" for each in nvvm.SAFETY_FLAGS)
-    flags = ["-lto", *nvvm.math_flags(options), *safety, *flags]
     try:
-        return _link(inputs(lowered, cc, options, lto=True), cc, options, flags)
+        parts = inputs(lowered, cc, options, lto=True)
+        if short_negation.may_occur(lowered.ir):
+            if all(each.kind == "ltoir" for each in parts):
+                return _link_mended(parts, cc, options, flags)
+            if not needed:  # With other inputs, nvJitLink does not show the PTX that it makes.
+                return None
+        return _link(parts, cc, options, [*_lto_flags(options), *flags])
     except (ToolError, CudaSupportError) as error:
         if needed:
             raise
         if isinstance(error, LinkError) and error.too_new and not lowered.links:
             _too_new.add(cc)
         return None  # If the code itself is at fault, the link without LTO will report it.
+
+
+def _lto_flags(options: Options) -> list[str]:
+    return ["-lto", *nvvm.math_flags(options), *(f"-Xnvvm={each}" for each in nvvm.SAFETY_FLAGS)]
+
+
+def _link_mended(
+    parts: Sequence[Input], cc: Target, options: Options, flags: Sequence[str]
+) -> Linked:
+    """Links LTO-IR by way of its PTX, if that has instructions which `short_negation` mends."""
+    ptx, log = _link(parts, cc, options, [*_lto_flags(options), "-ptx"])
+    mended = short_negation.mend(ptx)
+    if "-ptx" in flags:
+        return mended, log
+    if mended == ptx:
+        return _link(parts, cc, options, [*_lto_flags(options), *flags])
+    return _link([Input("ptx", mended, parts[0].name)], cc, options, flags)
 
 
 def _check_prototypes(lowered: Lowered, cc: Target, options: Options) -> None:

@@ -7,7 +7,7 @@ import functools
 
 from ferrule.kernels._shared.job import Options
 from ferrule.kernels._shared.locks import running_tool
-from ferrule.kernels._toolchain import find
+from ferrule.kernels._toolchain import find, short_negation
 from ferrule.kernels._toolchain._calls import (
     Target,
     ToolError,
@@ -89,4 +89,4 @@ def compile_ir(
         output = fetch(library, "nvvmGetCompiledResult", program)
     finally:
         library.nvvmDestroyProgram(ctypes.byref(program))
-    return output if lto else output.rstrip(b"\0")
+    return output if lto else short_negation.mend(output.rstrip(b"\0"))
