@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from ferrule import cuda
+from ferrule.kernels._arrays import copying
+from ferrule.kernels._arrays.region import Region
 
 s_ = np.s_
 
@@ -53,6 +55,47 @@ def test_any_view_to_any_view(direction, asynchronous):
             device.copy_to_host(target, stream)
         cuda.synchronize()
         np.testing.assert_array_equal(target, expected)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_number_or_other_dtype_into_any_view(asynchronous):
+    rng = random.Random(asynchronous)
+    stream = cuda.stream() if asynchronous else 0
+    for _ in range(150):
+        shape = tuple(rng.choice([0, 1, 2, 3, 5, 7]) for _ in range(rng.randrange(4)))
+        (full, order, to), (other, other_order, from_) = (random_view(rng, shape) for _ in "ab")
+        expected = numbered(full, order, rng.choice(["i2", "f4", "f8", "c16"]), 0)
+        target = cuda.to_device(expected)
+        if rng.random() < 0.5:
+            value = on_device = rng.choice([0, -1, 3, 1.1])
+        else:
+            source = numbered(other, other_order, rng.choice(["u1", "i8"]), 100)
+            value, on_device = source[from_], cuda.to_device(source)[from_]
+        expected[to] = value
+        target.setitem(to, on_device, stream)
+        cuda.synchronize()
+        np.testing.assert_array_equal(target.copy_to_host(), expected)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 2, 4, 12])
+def test_fills_and_conversions_within_one_buffer_at_any_address(offset):
+    expected = np.arange(120, dtype=np.uint8)
+    buffer = cuda.to_device(expected)
+    # NumPy overlooks an overlap between vectors of different item sizes, so it reads from a copy.
+    for each, old in (buffer, buffer), (expected, expected.copy()):
+        wide = each[offset : offset + 64].view(np.float64)
+        wide[:] = old[8:40].view(np.int32)
+        wide[5:] = 1.1
+    np.testing.assert_array_equal(buffer.copy_to_host(), expected)
+
+
+def test_a_small_fill_of_wide_numbers_needs_no_upload_and_a_conversion_no_scratch(monkeypatch):
+    target, source = cuda.device_array(1000), cuda.to_device(np.arange(1000, dtype=np.float32))
+    monkeypatch.setattr(copying, "upload", None)
+    monkeypatch.setattr(Region, "scratch", None)
+    target[:] = source
+    target[1::2] = 1.1
+    assert target[996:].copy_to_host().tolist() == [996, 1.1, 998, 1.1]
 
 
 def test_six_axes_that_do_not_merge():

@@ -79,8 +79,8 @@ class DeviceNDArray(DeviceNDArrayBase, NoArithmetic):
         """Returns `self[key]` as a view, and whether that stands for one element."""
         if isinstance(key, str):
             return view_of(self, *select_field(self.shape, self.strides, self.dtype, key)), False
-        offset, shape, strides, is_element = select(self.shape, self.strides, key)
-        return view_of(self, offset, shape, strides, self.dtype), is_element
+        offset, shape, strides, is_element = select(self._shape, self._strides, key)
+        return view_of(self, offset, shape, strides, self._dtype), is_element
 
     def getitem(self, item: Any, stream: StreamLike = 0) -> Any:
         """Returns `self[item]`. A view gets `stream` as its own, and an element is read on it."""
@@ -121,11 +121,10 @@ class DeviceNDArray(DeviceNDArrayBase, NoArithmetic):
     def reshape(self, *newshape: Any, order: str = "C") -> DeviceNDArray:
         """Returns a view in another shape, of which one extent may be -1. It never copies."""
         wanted = geometry.as_integers(newshape[0] if len(newshape) == 1 else newshape, "a shape")
-        shape, itemsize = geometry.resolve_shape(wanted, self.size), self.dtype.itemsize
         if order == "A":
             order = "F" if self.is_f_contiguous() and not self.is_c_contiguous() else "C"
-        geometry.check_geometry(shape, None, itemsize, order)
-        strides = geometry.reshaped_strides(self.shape, self.strides, itemsize, shape, order)
+        layout = self._shape, self._strides, self._dtype.itemsize
+        shape, strides = geometry.reshaped(*layout, wanted, order)
         if strides is None:
             raise self._needs_copy("reshape", order)
         return view_of(self, 0, shape, strides, self.dtype)

@@ -101,11 +101,9 @@ class DeviceNDArrayBase(KernelArray):
     def _set_shape(self, shape: Any) -> None:
         """The same number of elements is reshaped as in NumPy. Any other keeps the strides."""
         wanted, itemsize = geometry.as_integers(shape, "a shape"), self._dtype.itemsize
-        if -1 in wanted:
-            wanted = geometry.resolve_shape(wanted, self.size)
         strides = None
-        if math.prod(wanted) == self.size:
-            strides = geometry.reshaped_strides(self._shape, self._strides, itemsize, wanted, "C")
+        if -1 in wanted or math.prod(wanted) == self.size:
+            wanted, strides = geometry.reshaped(self._shape, self._strides, itemsize, wanted, "C")
         if strides is None and (len(wanted) == self.ndim or not self.is_c_contiguous()):
             strides = self._strides
         self._set_layout(wanted, strides, self._dtype)
@@ -354,7 +352,7 @@ class DeviceNDArrayBase(KernelArray):
         source = as_source(value, stream, self.dtype)
         if isinstance(value, _NUMBERS):
             assert isinstance(source, np.ndarray)
-            if source.dtype == self.dtype and flat.fill(
+            if source.dtype == self.dtype and copying.fill(
                 self, value, source.tobytes(), stream, wait
             ):
                 return

@@ -11,6 +11,7 @@ from ferrule.driver import Stream
 from ferrule.kernels._arrays.array import DeviceNDArray, wrap
 from ferrule.kernels._arrays.layout.copy_plan import Axis, Plan
 from ferrule.kernels._arrays.layout.dtypes import DType
+from ferrule.kernels._arrays.layout.geometry import remembered
 from ferrule.kernels._arrays.region import Region
 from ferrule.kernels._language.threads import grid, gridsize
 from ferrule.kernels._shared.own_kernels import jit
@@ -61,6 +62,7 @@ def _launch(kernel: Any, stream: Stream, dst: Any, src: Any, count: int, *args: 
         kernel[min(-(-count // _BLOCK), most), _BLOCK, stream](dst, src, count, *args)
 
 
+@remembered
 def _box_launch(extents: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
     """Returns the grid and the block with a thread for each element, if a launch can have them."""
     if len(extents) != 3:

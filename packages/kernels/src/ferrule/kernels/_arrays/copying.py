@@ -19,7 +19,7 @@ from ferrule.kernels._arrays.host_copies import (
 )
 from ferrule.kernels._arrays.layout.dtypes import DType, number_kind
 from ferrule.kernels._arrays.layout.geometry import Shape, broadcast_strides, dense_strides
-from ferrule.kernels._arrays.region import Region, copy_region, packed_strides
+from ferrule.kernels._arrays.region import Region, copy_region, fill_region, packed_strides
 from ferrule.types import Struct, Tuple
 from ferrule.types._structs import as_structured, element_of, is_dataclass, struct_in
 
@@ -137,6 +137,19 @@ def write(dst: Array, src: Array | HostArray, stream: StreamLike, wait: bool, ex
     _end(target, others, wait)
 
 
+def fill(dst: Array, number: Any, element: bytes, stream: StreamLike, wait: bool) -> bool:
+    """Does `flat.fill` for an array of any layout, and tells whether the driver could."""
+    if flat.fill(dst, number, element, stream, wait):
+        return True
+    if dst._readonly or 0 in dst.shape:
+        return False
+    target, others = _begin(stream, dst)
+    if not fill_region(_region(dst, dst.shape, dst.strides), element, target, wait):
+        return False
+    _end(target, others, wait)
+    return True
+
+
 def _trim(host: HostArray, rank: int) -> HostArray:
     return host.reshape(host.shape[max(host.ndim - rank, 0) :])
 
@@ -151,16 +164,8 @@ def _between(dst: Region, to: DType, src: Region, from_: DType, stream: Stream, 
         if to == from_ and not dst.plan_from(src.address, src.strides).axes:
             copy_region(dst, src, stream, wait)
             return
-    units = packed_strides(src.shape, src.strides, 1)
-    before, after = (tuple(unit * dtype.itemsize for unit in units) for dtype in (from_, to))
     if context is origin and _kernels_convert(from_, to):
-        from ferrule.kernels._arrays.copy_kernels import convert
-
-        packed = src.scratch(before, from_.itemsize)
-        converted = src.scratch(after, to.itemsize)
-        copy_region(packed, src, stream, False)
-        convert(converted, to, packed, from_, stream)
-        copy_region(dst, converted, stream, wait)
+        _convert(dst, to, src, from_, stream, wait)
         return
     # What is left goes through the host: strides across devices, strings, times and records.
     reader = stream if stream.context is origin else origin.default_stream
@@ -169,6 +174,21 @@ def _between(dst: Region, to: DType, src: Region, from_: DType, stream: Stream, 
     host = host_empty(src.shape, dense_strides(src.shape, from_.itemsize), from_)
     download(host, src, reader, True)
     upload(dst, host.astype(to, copy=False), writer, True)
+
+
+def _convert(dst: Region, to: DType, src: Region, from_: DType, stream: Stream, wait: bool) -> None:
+    """Converts on the device. The kernel needs both sides without gaps and in the same order."""
+    from ferrule.kernels._arrays.copy_kernels import convert
+
+    before = packed_strides(src.shape, src.strides, from_.itemsize)
+    after = packed_strides(src.shape, src.strides, to.itemsize)
+    packed = src
+    if src.strides != before or src.may_overlap(dst):
+        packed = src.scratch(before, from_.itemsize)
+        copy_region(packed, src, stream, False)
+    converted = dst if dst.strides == after else src.scratch(after, to.itemsize)
+    convert(converted, to, packed, from_, stream)
+    copy_region(dst, converted, stream, wait)
 
 
 def _kernels_convert(from_: DType, to: DType) -> bool:

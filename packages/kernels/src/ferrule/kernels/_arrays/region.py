@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from ferrule import driver
 from ferrule.driver import MemoryPointer, Stream
 from ferrule.driver.enums import Status
 from ferrule.kernels._arrays.layout.copy_plan import Plan, plan_copy
-from ferrule.kernels._arrays.layout.geometry import Shape, span, strides_like, without_repeats
+from ferrule.kernels._arrays.layout.geometry import (
+    Shape,
+    remembered,
+    span,
+    strides_like,
+    without_repeats,
+)
+
+# An element that repeats no word takes a pass of memset for each of its words. That is worth it
+# for a few words, and only while the array is so small that the passes find it in the cache.
+_MOST_PASSES, _MOST_BYTES_IN_PASSES = 4, 4 << 20
 
 
 class Region(NamedTuple):
@@ -31,6 +42,10 @@ class Region(NamedTuple):
         low, high = span(self.shape, self.strides, self.itemsize)
         return self.address + low, self.address + high
 
+    def may_overlap(self, other: Region) -> bool:
+        (low, high), (other_low, other_high) = self.bounds(), other.bounds()
+        return low < other_high and other_low < high
+
     def at(self, address: int) -> MemoryPointer:
         """Returns the memory from `address` on."""
         offset = address - self.memory.address
@@ -40,6 +55,7 @@ class Region(NamedTuple):
         return plan_copy(self.shape, self.itemsize, self.address, self.strides, address, strides)
 
 
+@remembered
 def packed_strides(shape: Shape, strides: Shape, itemsize: int) -> Shape:
     """Returns strides without gaps that keep the order, direction and broadcasting of the axes."""
     packed = strides_like(without_repeats(shape, strides), strides, itemsize)
@@ -53,8 +69,7 @@ def copy_region(dst: Region, src: Region, stream: Stream, wait: bool) -> None:
         if wait:
             stream.synchronize()
         return
-    (low, high), (src_low, src_high) = dst.bounds(), src.bounds()
-    if low < src_high and src_low < high:
+    if dst.may_overlap(src):
         strides = packed_strides(src.shape, src.strides, src.itemsize)
         between = src.scratch(strides, src.itemsize)
         copy_region(between, src, stream, False)
@@ -99,6 +114,23 @@ def repeated_word(element: bytes, offsets: int) -> tuple[int, int] | None:
 
 def fill_region(dst: Region, element: bytes, stream: Stream, wait: bool) -> bool:
     """Sets every element if the driver's memset can, and tells whether it did."""
+    if _fill_rows(dst, element, stream, wait):
+        return True
+    passes, rest = divmod(len(element), 4)
+    is_small = math.prod(dst.shape) * dst.itemsize <= _MOST_BYTES_IN_PASSES
+    if rest or passes > _MOST_PASSES or not is_small or math.gcd(dst.address, *dst.strides) % 4:
+        return False
+    # The words of all passes lie alike, so if the first pass is possible, all are.
+    for start in range(0, len(element), 4):
+        words = Region(dst.memory, dst.address + start, dst.shape, dst.strides, 4)
+        is_last = start + 4 == len(element)
+        if not _fill_rows(words, element[start : start + 4], stream, wait and is_last):
+            return False
+    return True
+
+
+def _fill_rows(dst: Region, element: bytes, stream: Stream, wait: bool) -> bool:
+    """Does `fill_region` if one call of the driver can."""
     plan = dst.plan_from(dst.address, dst.strides)
     rows, outer = plan.rows()
     if outer.axes or (word := repeated_word(element, plan.dst | rows.dst)) is None:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from ferrule.kernels._arrays.layout.geometry import Shape
+from ferrule.kernels._arrays.layout.geometry import Shape, remembered
 
 _MAX_PITCH = 2**31 - 1
 # The driver pays for each call and for each row. Past these, a kernel is worth its compilation.
@@ -32,41 +30,52 @@ class Plan(NamedTuple):
     width: int
     axes: tuple[Axis, ...]
 
-    @property
-    def runs(self) -> int:
-        return math.prod(axis.extent for axis in self.axes)
-
     def rows(self) -> tuple[Axis, Plan]:
         """Splits off the longest axis that one pitched copy can cover, or an axis of one row."""
-        pitched = [
-            axis
-            for axis in self.axes
-            if self.width <= axis.dst <= _MAX_PITCH and self.width <= axis.src <= _MAX_PITCH
-        ]
-        if not pitched:
-            return Axis(1, self.width, self.width), self
-        others = list(self.axes)
-        others.remove(longest := max(pitched))
-        return longest, self._replace(axes=tuple(others))
+        rows, others = _split_rows(self.width, self.axes)
+        return rows, Plan(self.dst, self.src, self.width, others)
 
     def suits_driver(self, most_calls: int = MOST_CALLS) -> bool:
         """Tells whether pitched copies do this well."""
-        few_rows = self.width >= _LONG_ROW or self.runs <= _MOST_SHORT_ROWS
-        return few_rows and self.rows()[1].runs <= most_calls
+        few_rows = self.width >= _LONG_ROW or _runs(self.axes) <= _MOST_SHORT_ROWS
+        return few_rows and _runs(_split_rows(self.width, self.axes)[1]) <= most_calls
 
-    def addresses(self) -> Iterator[tuple[int, int]]:
-        """Yields where each run starts in the destination and in the source."""
-        for index in itertools.product(*(range(axis.extent) for axis in self.axes)):
-            yield (
-                self.dst + sum(i * axis.dst for i, axis in zip(index, self.axes, strict=True)),
-                self.src + sum(i * axis.src for i, axis in zip(index, self.axes, strict=True)),
-            )
+    def addresses(self) -> list[tuple[int, int]]:
+        """Returns where each run starts in the destination and in the source."""
+        starts = [(self.dst, self.src)]
+        for extent, to, from_ in self.axes:
+            starts = [(a + i * to, b + i * from_) for a, b in starts for i in range(extent)]
+        return starts
+
+
+@remembered
+def _runs(axes: tuple[Axis, ...]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+@remembered
+def _split_rows(width: int, axes: tuple[Axis, ...]) -> tuple[Axis, tuple[Axis, ...]]:
+    pitched = [
+        axis for axis in axes if width <= axis.dst <= _MAX_PITCH and width <= axis.src <= _MAX_PITCH
+    ]
+    if not pitched:
+        return Axis(1, width, width), axes
+    others = list(axes)
+    others.remove(longest := max(pitched))
+    return longest, tuple(others)
 
 
 def plan_copy(
     shape: Shape, itemsize: int, dst: int, dst_strides: Shape, src: int, src_strides: Shape
 ) -> Plan:
     """Plans the copy of an array that has elements. The destination is walked upwards."""
+    to, from_, width, axes = _plan_at_zero(shape, itemsize, dst_strides, src_strides)
+    return Plan(dst + to, src + from_, width, axes)
+
+
+@remembered
+def _plan_at_zero(shape: Shape, itemsize: int, dst_strides: Shape, src_strides: Shape) -> Plan:
+    dst = src = 0
     loops = []
     for extent, to, from_ in zip(shape, dst_strides, src_strides, strict=True):
         if to <= 0:

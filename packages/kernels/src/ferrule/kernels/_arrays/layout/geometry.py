@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from ferrule.driver._interop.geometry import MAX_RANK as MAX_RANK
@@ -12,7 +13,11 @@ from ferrule.driver._interop.geometry import dense_strides as dense_strides
 from ferrule.driver._interop.geometry import is_contiguous as is_contiguous
 from ferrule.driver._interop.geometry import span as span
 
+#: For a function of shapes and strides. A program's loop asks about the same few each time.
+remembered = functools.lru_cache(maxsize=1024)
 
+
+@remembered
 def strides_like(shape: Shape, strides: Shape, itemsize: int) -> Shape:
     """Returns strides without gaps that keep the axes in their order in memory."""
     for order in "CF":
@@ -33,6 +38,7 @@ def without_repeats(shape: Shape, strides: Shape) -> Shape:
     return tuple(n if step else min(n, 1) for n, step in zip(shape, strides, strict=True))
 
 
+@remembered
 def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
     """Returns the strides with which an array is read when it is assigned to shape `target`."""
     extra = len(shape) - len(target)
@@ -46,7 +52,7 @@ def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
     return tuple(0 if n == 1 else step for n, step in zip(own, steps, strict=True))
 
 
-def resolve_shape(wanted: Shape, size: int) -> Shape:
+def _resolve_shape(wanted: Shape, size: int) -> Shape:
     """Returns the shape for `reshape`, with its one -1 worked out."""
     if wanted.count(-1) > 1 or any(extent < -1 for extent in wanted):
         raise ValueError(f"shape {wanted} can have one unknown dimension, written as -1")
@@ -57,7 +63,17 @@ def resolve_shape(wanted: Shape, size: int) -> Shape:
     return shape
 
 
-def reshaped_strides(
+@remembered
+def reshaped(
+    shape: Shape, strides: Shape, itemsize: int, wanted: Shape, order: str
+) -> tuple[Shape, Shape | None]:
+    """Returns the shape that `reshape` gives and its strides, or None if none exist."""
+    target = _resolve_shape(wanted, math.prod(shape))
+    check_geometry(target, None, itemsize, order)
+    return target, _reshaped_strides(shape, strides, itemsize, target, order)
+
+
+def _reshaped_strides(
     shape: Shape, strides: Shape, itemsize: int, target: Shape, order: str
 ) -> Shape | None:
     """Returns the strides of the same elements in shape `target`, or None if none exist."""

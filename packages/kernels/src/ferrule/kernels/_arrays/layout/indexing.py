@@ -14,16 +14,20 @@ from ferrule.kernels._arrays.layout.geometry import Shape, dense_strides
 def select(shape: Shape, strides: Shape, key: Any) -> tuple[int, Shape, Shape, bool]:
     """Returns the byte offset, shape and strides of `array[key]`, and whether it is one element."""
     items = key if isinstance(key, tuple) else (key,)
-    ellipses = sum(item is ... for item in items)
+    ellipses = indexed = 0
+    for item in items:
+        if item is ...:
+            ellipses += 1
+        elif item is not None:
+            indexed += 1
     if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
-    indexed = sum(item is not None for item in items) - ellipses
     if indexed > len(shape):
         raise IndexError(f"too many indices: {indexed} for an array of shape {shape}")
     offset = axis = 0
     extents: list[int] = []
     steps: list[int] = []
-    for item in items if ellipses else (*items, ...):
+    for item in items if ellipses or indexed == len(shape) else (*items, ...):
         if item is None:
             extents.append(1)
             steps.append(0)
