@@ -105,6 +105,34 @@ def test_the_assembler_gets_no_negation_of_16_bits(monkeypatch, function, lto):
     assert re.findall(rb"(?:neg|sub)\.s16", assembled.data) == []
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", [None, "cu", "ptx"])
+@pytest.mark.parametrize("options", [{}, {"lineinfo": True, "max_registers": 32}, {"debug": True}])
+def test_a_rewritten_kernel_keeps_its_tables_links_and_exceptions(kind, options):
+    table = np.arange(2**18)
+    triple = cuda.jit(lambda x: 3 * x)
+    if kind == "cu":
+        source = cuda.CUSource('extern "C" __device__ long long triple(long long x) {return 3*x;}')
+        triple = cuda.declare_device("triple", "int64(int64)", link=source, abi="c")
+    elif kind == "ptx":
+        ptx, _ = cuda.compile(triple, "int64(int64)", abi_info={"abi_name": "triple"})
+        triple = cuda.declare_device("triple", "int64(int64)", link=cuda.PTXSource(ptx), abi="c")
+
+    @cuda.jit(**options)
+    def kernel(out, a):
+        if a[0] == 0:
+            raise ValueError("zero")
+        cells = cuda.shared.array(0, np.int16)
+        cells[1] = -a[0]
+        out[0] = triple(np.int64(cells[1])) + table[a[1]]
+
+    out = np.zeros(1, np.int64)
+    kernel[1, 1, 0, 4](out, np.array([-32768, 5], np.int16))
+    assert out[0] == 3 * -32768 + 5
+    with pytest.raises(ValueError, match="zero"):
+        kernel[1, 1, 0, 4](out, np.zeros(2, np.int16))
+
+
 @pytest.mark.parametrize(
     "before, after",
     [
