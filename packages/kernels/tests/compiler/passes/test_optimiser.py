@@ -63,9 +63,32 @@ def last_comparison(out, a, n):
     out[0] = last
 
 
+def comparison_before_an_equal_bound(out, a, n):
+    i, last = n, 0
+    while True:
+        if n <= 0:
+            break
+        last = n >= i
+        i += 4
+        if i == n + 28:
+            break
+    out[0] = last
+
+
+def difference_that_only_a_branch_keeps_small(out, a, n):
+    first, i, total = a[0], np.int32(0), 0
+    while i >= -(n & 7):
+        if i >= first:
+            total += np.int32(first - i)
+        i = np.int32(i - 1)
+    out[0] = total
+
+
 @pytest.mark.parametrize(
     ("kernel", "first", "n", "expected"),
     [
+        (comparison_before_an_equal_bound, 0, 2**63 - 2, 1),
+        (difference_that_only_a_branch_keeps_small, 2**31 - 1, 5, 0),
         (wrapping_sum, 2**31 - 3, 12, -12884901858),
         (shifted_counter, -(2**31), 12, -25769803826),
         (last_comparison, 0, 2**63 - 2, 2 - 2**63),

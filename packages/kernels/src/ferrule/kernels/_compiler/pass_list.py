@@ -21,6 +21,7 @@ from ferrule.kernels._compiler.llvm.control_flow import order_blocks
 from ferrule.kernels._compiler.passes import cleanup, heap
 from ferrule.kernels._compiler.passes.abs_workaround import keep_signs
 from ferrule.kernels._compiler.passes.conditions import join_conditions
+from ferrule.kernels._compiler.passes.equality_workaround import hide_compared_sums
 from ferrule.kernels._compiler.passes.narrowing import narrow
 from ferrule.kernels._compiler.passes.polling import mark_polled_loads
 from ferrule.kernels._compiler.passes.ranges import Ranges
@@ -193,6 +194,8 @@ PASSES: Sequence[FunctionPass | ModulePass] = (
     _specialised("widen", lambda steps: steps.widen()),
     _specialised("tallies", lambda steps: steps.gather_tallies()),
     _specialised("assumptions", lambda steps: steps.state_assumptions()),
+    # This reads the same flags as `unroller-workaround`. The passes above have to see the sums.
+    FunctionPass("equality-workaround", lambda function, _: hide_compared_sums(function)),
     # This looks for blocks with next to nothing in them, so dead code must be gone.
     FunctionPass("join-conditions", lambda f, _: join_conditions(f), accepts_foreign=True),
     # From here on, the functions that are left tell whether the kernel raises or needs libdevice.

@@ -16,12 +16,11 @@ from llvmlite import ir
 
 from ferrule.kernels._compiler.llvm import editing
 from ferrule.kernels._compiler.llvm.editing import inputs, opcode
+from ferrule.kernels._compiler.llvm.opaque import REGISTERS, opaque
 from ferrule.kernels._compiler.llvm.range_hints import COPIES
 from ferrule.kernels._compiler.passes.intervals import EITHER, full
 from ferrule.kernels._compiler.passes.ranges import Ranges
 
-#: The constraint letter of a PTX register, by its width.
-_REGISTERS = {16: "h", 32: "r", 64: "l"}
 _CASTS = ("sext", "zext", "trunc")
 #: How many levels of operands are followed when two expressions are compared.
 _DEPTH = 5
@@ -34,14 +33,14 @@ def keep_signs(ranges: Ranges) -> None:
     # The width to which each value is truncated. NVVM may move the `abs` into that width.
     cuts: dict[int, int] = {}
     for each in instructions:
-        if each.opname == "trunc" and each.type.width in _REGISTERS:
+        if each.opname == "trunc" and each.type.width in REGISTERS:
             cuts[id(each.operands[0])] = each.type.width
     for each in instructions:
         if not isinstance(each.type, ir.IntType):
             continue
         if each.opname in ("select", "phi"):
             _check_choice(each, cuts.get(id(each)), ranges)
-        elif each.opname in ("sub", "xor") and each.type.width in _REGISTERS:
+        elif each.opname in ("sub", "xor") and each.type.width in REGISTERS:
             _check_flip(each, ranges)
 
 
@@ -60,7 +59,7 @@ def _check_choice(choice: ir.Instruction, cut: int | None, ranges: Ranges) -> No
         user = choice
         while opcode(arm) in _CASTS:
             user, arm = arm, arm.operands[0]
-        if opcode(arm) not in ("add", "sub", "mul") or arm.type.width not in _REGISTERS:
+        if opcode(arm) not in ("add", "sub", "mul") or arm.type.width not in REGISTERS:
             continue
         narrow = cut if user.opname != "trunc" else user.type.width
         wraps = id(arm) not in ranges.exact
@@ -123,13 +122,11 @@ def _structure(value: ir.Value, depth: int) -> Hashable:
 
 def _hide(value: ir.Instruction, user: ir.Instruction, ranges: Ranges) -> None:
     """Makes `user` compute `value` as `neg(-value)`, where the outer negation is inline PTX."""
-    builder, kind, width = editing.after(value), value.type, value.type.width
+    builder, kind = editing.after(value), value.type
     if value.opname == "sub" and getattr(value.operands[0], "constant", None) == 0:
         opposite = value.operands[1]
     else:
         opposite = builder.sub(kind(0), value)
-    signature, registers = ir.FunctionType(kind, [kind]), "={0},{0}".format(_REGISTERS[width])
-    negate = ir.InlineAsm(signature, f"neg.s{width} $0, $1;", registers)
-    hidden = builder.call(negate, [opposite], attrs=["readnone"])
+    hidden = opaque(builder, "neg", opposite)
     ranges.known[id(hidden)] = ranges.at(value, {})
     editing.replace_input(user, value, hidden)

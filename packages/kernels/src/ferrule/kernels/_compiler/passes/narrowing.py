@@ -17,6 +17,7 @@ from llvmlite import ir
 from ferrule.kernels._compiler.llvm import editing
 from ferrule.kernels._compiler.llvm.control_flow import prune_phis
 from ferrule.kernels._compiler.llvm.editing import ValueMap, follow, opcode, set_operands
+from ferrule.kernels._compiler.llvm.offsets import as_shifted
 from ferrule.kernels._compiler.llvm.primitives import I32, I64, integer
 from ferrule.kernels._compiler.llvm.range_hints import COPIES, INDEX, Interval
 from ferrule.kernels._compiler.passes.intervals import EITHER, TRUE, fits
@@ -174,6 +175,26 @@ class _Narrowing:
             low = self.low(value)
         self.narrowed(each, low)
 
+    def flags(self, each: ir.Instruction, width: int) -> list[str]:
+        """Returns the flags, in this width, of an operation that cannot overflow where it stands.
+
+        NVVM moves `x - y` out of a branch on `x > y`, and trusts the flag there too: it makes
+        `max(x - y, 0)` of them. So a difference must be safe without what branches say.
+        """
+        if each.opname == "sub" and not any(isinstance(x, ir.Constant) for x in each.operands):
+            a, b = map(self.bounds_before_branch, each.operands)
+            if not fits((a[0] - b[1], a[1] - b[0]), width):
+                return []
+        return ["nsw"] if each.opname in _OVERFLOWING else []
+
+    def bounds_before_branch(self, value: ir.Value) -> Interval:
+        """Returns a value's bounds. A cast or a sum may repeat what a branch has compared."""
+        base, offset, may_wrap = as_shifted(value)
+        if may_wrap or base.type.width == 1:
+            return self.ranges.at(value, {})
+        low, high = self.ranges.at(base, {})
+        return low + offset, high + offset
+
     def arithmetic(self, each: ir.Instruction, bounds: Interval, facts: Facts) -> None:
         """Simplifies a binary operation, marks it if it cannot overflow, and narrows it."""
         a, b = (self.ranges.at(operand, facts) for operand in each.operands)
@@ -191,7 +212,7 @@ class _Narrowing:
         non_negative = a[0] >= 0 and b[0] >= 0
         if non_negative:
             op = _UNSIGNED.get(op, op)
-        editing.set_operation(each, op, ["nsw"] if op in _OVERFLOWING else [])
+        editing.set_operation(each, op, self.flags(each, each.type.width))
         # In 32 bits, an unsigned operation would misread a negative operand, a shift by 32 or more
         # is undefined, and so is the remainder of the most negative integer by -1.
         if (
@@ -202,7 +223,7 @@ class _Narrowing:
             and (a[0] > -(2**31) or b[0] >= 0 or op != "srem")
         ):
             operands = [self.low(operand) for operand in each.operands]
-            new = self.add(each, ir.Instruction, I32, op, operands, flags=each.flags)
+            new = self.add(each, ir.Instruction, I32, op, operands, flags=self.flags(each, 32))
             self.narrowed(each, new)
         elif _is_wide(each) and op in ("udiv", "urem") and non_negative and max(a[1], b[1]) < 2**32:
             # The sum of two 32-bit integers, less its sign, still fits an unsigned division.

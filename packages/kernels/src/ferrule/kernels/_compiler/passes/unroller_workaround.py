@@ -15,24 +15,17 @@ from llvmlite import ir
 from ferrule.kernels._compiler.llvm import editing
 from ferrule.kernels._compiler.llvm.control_flow import Loop, natural_loops
 from ferrule.kernels._compiler.llvm.editing import opcode
+from ferrule.kernels._compiler.llvm.offsets import Shifted, as_shifted
 
 #: The line of IR that tells ptxas not to unroll the loops of a module.
 NO_UNROLLING = r'module asm ".pragma \22nounroll\22;"'
 
 
-class _Shifted(NamedTuple):
-    """An integer as another one plus a constant."""
-
-    base: ir.Value
-    offset: int
-    may_wrap: bool
-
-
 class _Counter(NamedTuple):
     """A variable of a loop that moves by a constant."""
 
-    starts: list[_Shifted]
-    steps: list[_Shifted]
+    starts: list[Shifted]
+    steps: list[Shifted]
 
     @property
     def counts_down(self) -> bool:
@@ -54,7 +47,7 @@ def _counters(loop: Loop) -> dict[int, _Counter]:
     for phi in editing.phis(loop.header):
         counter = _Counter([], [])
         for value, source in editing.incoming(phi):
-            shifted = _shifted(value)
+            shifted = as_shifted(value)
             if source not in loop.blocks:
                 counter.starts.append(shifted)
             elif shifted.base is phi and shifted.offset:
@@ -91,36 +84,12 @@ def _may_wrap(loop: Loop, counters: dict[int, _Counter]) -> bool:
 
 def _tests(
     value: ir.Value | None, counters: dict[int, _Counter]
-) -> list[tuple[_Counter, _Shifted, _Shifted]]:
+) -> list[tuple[_Counter, Shifted, Shifted]]:
     """Returns each counter that a comparison has, with its own side and the other side."""
     if value is None or opcode(value) != "icmp":
         return []
-    left, right = map(_shifted, value.operands)
+    left, right = map(as_shifted, value.operands)
     sides = (left, right), (right, left)
     return [
         (counters[id(own.base)], own, other) for own, other in sides if id(own.base) in counters
     ]
-
-
-def _shifted(value: ir.Value) -> _Shifted:
-    """Looks through casts, and through additions of constants."""
-    offset, may_wrap = 0, False
-    while isinstance(value.type, ir.IntType):
-        op = opcode(value)
-        if op in ("sext", "zext", "trunc"):
-            may_wrap |= op != "sext"
-            value = value.operands[0]
-            continue
-        if op not in ("add", "sub"):
-            break
-        left, right = value.operands
-        if op == "add" and isinstance(left, ir.Constant):
-            left, right = right, left
-        if not isinstance(right, ir.Constant) or not isinstance(right.constant, int):
-            break
-        half = 1 << (value.type.width - 1)
-        signed = (right.constant + half) % (2 * half) - half
-        offset += signed if op == "add" else -signed
-        may_wrap |= "nsw" not in value.flags
-        value = left
-    return _Shifted(value, offset, may_wrap)
