@@ -99,6 +99,26 @@ def test_a_loop_that_passes_the_end_of_an_integer_type(kernel, first, n, expecte
     assert out[0] == expected
 
 
+def count_to_a_distant_end(out, a, n):
+    first, end, total = a[0], a[1], 0
+    for _ in range(n):
+        i, rounds = np.int64(first), 0
+        while i != end:
+            rounds += 1
+            if rounds > 12:
+                break
+            total = total * 3 + i
+            i += 3
+    out[0] = total
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+def test_a_loop_whose_ends_are_further_apart_than_their_type_holds(dtype, lto):
+    first, out = np.iinfo(dtype).max - 5, np.zeros(1, np.int64)
+    cuda.jit(count_to_a_distant_end, lto=lto)[1, 1](out, np.array([first, -first], dtype), 1)
+    assert out[0] == sum((first + 3 * k) * 3 ** (11 - k) for k in range(12))
+
+
 def crowded(out, a, flag):
     wide = np.int64(a[0])
     wrapped = np.int64(np.int32(wide + 1000))

@@ -27,6 +27,8 @@ SAFETY_FLAGS = (
     *("-Xopt", "-track-trip-count-more=0"),
     # Without this, NVVM can widen `x` before it computes `x + 1`, so the sum no longer wraps.
     *("-Xllc", "-simplify-live-out=1"),
+    # Without this, NVVM can subtract a loop's ends in their narrow type, where the distance wraps.
+    *("-Xllc", "-do-sign-ext-simplify=0"),
     # Without this, loop strength reduction can compute in 64 bits what should wrap at 32, and the
     # other way round.
     *("-Xllc", "-disable-lsr"),
